@@ -1,0 +1,1 @@
+//! permitslip's built-in policy packs, as text.
