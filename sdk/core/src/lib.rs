@@ -17,7 +17,9 @@ mod call;
 mod digest;
 pub mod json;
 mod key;
+pub mod merkle;
 mod time;
+mod visible;
 
 pub use args::Args;
 pub use call::{Call, CallId, Caller, RequestId, Run, Subject};
@@ -25,3 +27,4 @@ pub use digest::{BadHex, Digest, Salt};
 pub use json::JsonError;
 pub use key::{BadKey, KeyId, PublicKey, Role, SecretKey, Signature};
 pub use time::Time;
+pub use visible::visible;

@@ -1,0 +1,13 @@
+//! The core's tests, through its public API: one module for each subject.
+
+#![allow(clippy::expect_used, clippy::indexing_slicing, clippy::panic, clippy::unwrap_used)]
+
+mod merkle;
+mod visible;
+
+use proptest::test_runner::{Config, RngSeed};
+
+/// Settings for a property test that tries the same `cases` inputs on every run.
+fn seeded(cases: u32) -> Config {
+    Config { cases, rng_seed: RngSeed::Fixed(8785), failure_persistence: None, ..Config::default() }
+}
