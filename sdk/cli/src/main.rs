@@ -1,0 +1,54 @@
+//! The `permitslip` command. Each group of commands has a file of its own.
+
+mod args;
+mod input;
+mod output;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+use crate::output::Output;
+
+/// A gate between an AI agent and its tools
+#[derive(Parser)]
+#[command(name = "permitslip", version)]
+struct Cli {
+    /// Print JSON, for scripts
+    #[arg(long, global = true)]
+    json: bool,
+
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Read a call's arguments as the gate does
+    #[command(subcommand)]
+    Args(args::Command),
+}
+
+const USAGE_ERROR: u8 = 2;
+
+#[tokio::main]
+async fn main() -> ExitCode {
+    let cli = match Cli::try_parse() {
+        Ok(cli) => cli,
+        Err(help) if !help.use_stderr() => help.exit(),
+        Err(usage) => {
+            output::note(&usage.to_string());
+            return ExitCode::from(USAGE_ERROR);
+        }
+    };
+    run(cli.command, Output { json: cli.json }).await.unwrap_or_else(|error| {
+        output::note(&format!("error: {error:#}"));
+        ExitCode::FAILURE
+    })
+}
+
+async fn run(command: Command, out: Output) -> anyhow::Result<ExitCode> {
+    match command {
+        Command::Args(command) => command.run(out),
+    }
+}
