@@ -1,0 +1,5 @@
+//! End-to-end tests on real servers: one module for each subject.
+
+#![allow(clippy::expect_used, clippy::indexing_slicing, clippy::panic, clippy::unwrap_used)]
+
+mod servers;
