@@ -13,6 +13,10 @@ pub use write::canonical;
 /// The deepest nesting of lists and objects that is read.
 pub const MAX_DEPTH: usize = 64;
 
+/// `serde_json` reads an object with such a key as the JSON inside that key's string. A tool would
+/// then get a value that no rule has seen.
+const SERDE_JSON_MARKER: &str = "$serde_json::private::";
+
 /// Why a text was refused, and where.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("{cause} at line {line}, column {column}")]
@@ -35,6 +39,9 @@ pub enum Cause {
     /// Readers disagree on which of the two values counts.
     #[error("duplicate key {0:?}")]
     DuplicateKey(String),
+    /// `serde_json` would not read this object as an object.
+    #[error("keys that start with `{SERDE_JSON_MARKER}` are reserved")]
+    ReservedKey,
     /// A `\u` escape holds half of a UTF-16 pair.
     #[error("lone surrogate in a \\u escape")]
     LoneSurrogate,

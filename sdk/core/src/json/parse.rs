@@ -4,7 +4,7 @@ use serde_json::map::Entry;
 use serde_json::{Map, Value};
 
 use super::number::Literal;
-use super::{Cause, JsonError, MAX_DEPTH};
+use super::{Cause, JsonError, MAX_DEPTH, SERDE_JSON_MARKER};
 
 /// Reads one JSON value. A leading byte-order mark is skipped.
 pub fn parse(text: &str) -> Result<Value, JsonError> {
@@ -54,6 +54,10 @@ impl<'a> Parser<'a> {
             }
             let key_at = self.at;
             let slot = match members.entry(self.string()?) {
+                Entry::Vacant(slot) if slot.key().starts_with(SERDE_JSON_MARKER) => {
+                    self.at = key_at;
+                    return Err(Cause::ReservedKey);
+                }
                 Entry::Vacant(slot) => slot,
                 Entry::Occupied(taken) => {
                     self.at = key_at;
@@ -65,6 +69,8 @@ impl<'a> Parser<'a> {
             }
             slot.insert(self.value(depth)?);
         }
+        // Any crate in a build can make `Map` keep the written order, which no digest covers.
+        members.sort_keys();
         Ok(members)
     }
 

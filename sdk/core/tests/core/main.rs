@@ -2,7 +2,13 @@
 
 #![allow(clippy::expect_used, clippy::indexing_slicing, clippy::panic, clippy::unwrap_used)]
 
+mod args;
+mod digest;
+mod json;
+mod json_properties;
+mod key;
 mod merkle;
+mod time;
 mod visible;
 
 use proptest::test_runner::{Config, RngSeed};
