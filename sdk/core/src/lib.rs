@@ -13,12 +13,24 @@
 //! ```
 
 mod args;
+mod binding;
 mod call;
+mod decision;
 mod digest;
 pub mod json;
 mod key;
 pub mod merkle;
+mod limits;
+mod matchers;
+mod pack;
+mod passport;
+mod policy;
+mod program;
+mod redact;
+mod rule;
+mod suggest;
 mod time;
+mod usage;
 mod visible;
 
 pub use args::Args;
@@ -28,3 +40,11 @@ pub use json::JsonError;
 pub use key::{BadKey, KeyId, PublicKey, Role, SecretKey, Signature};
 pub use time::Time;
 pub use visible::visible;
+pub use binding::{ApprovalRule, Binding, Mode, Source};
+pub use decision::{Decision, ENGINE, Input, Screened, Standing, Verdict, decide, screen};
+pub use pack::{Counter, Effect, Pack, Rule};
+pub use passport::{Assurance, Passport, PassportError, Status};
+pub use policy::{PolicyError, ToolPolicy};
+pub use rust_decimal::Decimal;
+pub use suggest::did_you_mean;
+pub use usage::{Charge, Usage, Window};

@@ -1,0 +1,298 @@
+//! Compiles a binding and its pack into what a decision runs.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use jsonschema::{PatternOptions, Validator};
+use serde_json::Value;
+
+use crate::policy::Definition;
+use crate::rule::{self, Expr, Kind, Names, SyntaxError, Template};
+use crate::{ApprovalRule, Counter, Effect, Pack, PolicyError, Rule, Source, Window};
+
+/// The most rules, counters or aliases in a pack or a binding.
+const MAX_PARTS: usize = 1000;
+
+#[derive(Debug)]
+pub(crate) struct Program {
+    pub definition: Definition,
+    pub capabilities: Vec<String>,
+    /// The sections of a passport's limits that apply.
+    pub limit_keys: Vec<String>,
+    pub schema: Option<Validator>,
+    pub mapping: Option<Vec<(String, Mapped)>>,
+    pub counters: Vec<Tally>,
+    pub rules: Vec<Check>,
+    pub once_per: Option<Expr>,
+}
+
+/// A compiled [`Source`].
+#[derive(Debug)]
+pub(crate) enum Mapped {
+    Constant(Value),
+    Expression(Expr),
+}
+
+/// A compiled [`Counter`].
+#[derive(Debug)]
+pub(crate) struct Tally {
+    pub name: String,
+    pub scope: String,
+    pub window: Window,
+    pub sum: Option<Expr>,
+    pub per: Vec<Expr>,
+    pub when: Option<Expr>,
+}
+
+/// A compiled [`Rule`].
+#[derive(Debug)]
+pub(crate) struct Check {
+    pub name: String,
+    pub condition: Expr,
+    pub effect: Effect,
+    pub code: String,
+    pub message: Template,
+    pub fields: Vec<String>,
+}
+
+type Compiled<T> = Result<T, PolicyError>;
+
+#[derive(Default)]
+struct Compiler {
+    aliases: Names,
+    counters: Vec<Tally>,
+    rules: Vec<Check>,
+}
+
+impl Program {
+    pub fn compile(definition: Definition) -> Compiled<Self> {
+        let Definition { tool, binding, pack } = &definition;
+        let family = pack.as_ref().map_or(tool.as_str(), Pack::family);
+        let mut compiler = Compiler::default();
+        check_approval(&binding.approval)?;
+        let mapping = binding.context.as_ref().map(|it| compiler.mapping(it)).transpose()?;
+        if let Some(pack) = pack {
+            compiler.aliases(&pack.aliases)?;
+            compiler.section("pack", family, &pack.counters, &pack.rules)?;
+        }
+        compiler.section("binding", tool, &binding.counters, &binding.rules)?;
+        compiler.shorthands(&definition)?;
+        compiler.passport_rules()?;
+
+        let of_pack = pack.iter().flat_map(|pack| &pack.capabilities).map(String::as_str);
+        let mut limit_keys: Vec<String> = Vec::new();
+        for key in binding.capability.as_deref().into_iter().chain(of_pack).chain([family]) {
+            if !limit_keys.iter().any(|known| known == key) {
+                limit_keys.push(key.into());
+            }
+        }
+        let capabilities = match (&binding.capability, pack) {
+            (Some(capability), _) => vec![capability.clone()],
+            (None, Some(pack)) if !pack.capabilities.is_empty() => pack.capabilities.clone(),
+            _ => vec![family.into()],
+        };
+        let schema = pack.as_ref().and_then(|pack| pack.required_context.as_ref());
+        let schema = schema.map(validator).transpose()?;
+        let once_per = compiler.maybe(&["binding", "once_per"], &binding.once_per, Kind::Any)?;
+        let Compiler { counters, rules, .. } = compiler;
+        Ok(Self { definition, capabilities, limit_keys, schema, mapping, counters, rules, once_per })
+    }
+}
+
+impl Compiler {
+    fn mapping(&self, sources: &BTreeMap<String, Source>) -> Compiled<Vec<(String, Mapped)>> {
+        let compile = |(field, source): (&String, &Source)| {
+            let mapped = match source {
+                Source::Constant { value } => Mapped::Constant(value.clone()),
+                Source::Expression(text) => {
+                    Mapped::Expression(self.expr(&["binding", "context", field], text, Kind::Any)?)
+                }
+            };
+            Ok((field.clone(), mapped))
+        };
+        sources.iter().map(compile).collect()
+    }
+
+    /// Aliases may use each other in any order, since a table's order is not kept.
+    fn aliases(&mut self, sources: &BTreeMap<String, String>) -> Compiled<()> {
+        bounded(&["pack", "let"], sources.len())?;
+        let mut waiting = Vec::new();
+        for (name, source) in sources {
+            let mut uses = self.expr(&["pack", "let", name], source, Kind::Any)?.bare_names();
+            // Inside its own definition, a name is the context's field.
+            uses.retain(|used| used != name && sources.contains_key(used));
+            waiting.push((name, source, uses));
+        }
+        while let Some(&(first, ..)) = waiting.first() {
+            let known = |uses: &[String]| uses.iter().all(|used| self.aliases.contains_key(used));
+            let ready = waiting.iter().position(|(.., uses)| known(uses));
+            let circle = || PolicyError::at(&["pack", "let", first], "aliases form a circle");
+            let (name, source, _) = waiting.remove(ready.ok_or_else(circle)?);
+            let expr = self.expr(&["pack", "let", name], source, Kind::Any)?;
+            self.aliases.insert(name.clone(), Arc::new(expr));
+        }
+        Ok(())
+    }
+
+    fn section(
+        &mut self,
+        origin: &str,
+        owner: &str,
+        counters: &BTreeMap<String, Counter>,
+        rules: &[Rule],
+    ) -> Compiled<()> {
+        bounded(&[origin, "counters"], counters.len())?;
+        bounded(&[origin, "rules"], rules.len())?;
+        for (name, counter) in counters {
+            self.counter(origin, owner, name, counter)?;
+        }
+        for (position, rule) in rules.iter().enumerate() {
+            let name = format!("{origin} rule {}", position + 1);
+            self.rule(&[origin, "rules", &position.to_string()], name, rule)?;
+        }
+        Ok(())
+    }
+
+    fn shorthands(&mut self, Definition { binding, .. }: &Definition) -> Compiled<()> {
+        let always = Some("true".to_owned()).filter(|_| !binding.redact.is_empty());
+        let shorthands = [
+            ("deny_when", &binding.deny_when, Effect::Deny, &Vec::new()),
+            ("escalate_when", &binding.escalate_when, Effect::Escalate, &Vec::new()),
+            ("redact", &always, Effect::Redact, &binding.redact),
+        ];
+        for (key, condition, effect, fields) in shorthands {
+            if let Some(condition) = condition.clone() {
+                let rule = Rule { condition, effect, fields: fields.clone(), ..Rule::default() };
+                self.rule(&["binding", key], key.into(), &rule)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// What a passport can ask of every tool, whatever its pack.
+    fn passport_rules(&mut self) -> Compiled<()> {
+        let rate = "passport.limits.max_calls_per_minute";
+        let (when, scope) = (Some(format!("has({rate})")), Some("all calls".into()));
+        let calls = Counter { sum: None, per: Vec::new(), when, window: Window::Minute, scope };
+        self.counter("binding", "", "all_calls", &calls)?;
+        let too_fast = Rule {
+            condition: format!("has({rate}) and usage.all_calls + 1 > {rate}"),
+            deny_code: Some("oap.rate_limit_exceeded".into()),
+            message: Some(format!("The agent may make {{{rate}}} calls a minute.")),
+            ..Rule::default()
+        };
+        self.rule(&["binding"], "max_calls_per_minute".into(), &too_fast)?;
+        let always_ask = Rule {
+            condition: "limits.approval_required ?? false".into(),
+            effect: Effect::Escalate,
+            message: Some("The agent's passport asks for approval of this call.".into()),
+            ..Rule::default()
+        };
+        self.rule(&["binding"], "approval_required".into(), &always_ask)
+    }
+
+    fn counter(&mut self, origin: &str, owner: &str, name: &str, it: &Counter) -> Compiled<()> {
+        if self.counters.iter().any(|known| known.name == name) {
+            let message = format!("there is already a counter `{name}`");
+            return Err(PolicyError::at(&[origin, "counters", name], message));
+        }
+        let per = it.per.iter().enumerate().map(|(position, source)| {
+            self.expr(&[origin, "counters", name, "per", &position.to_string()], source, Kind::Any)
+        });
+        let tally = Tally {
+            name: name.into(),
+            scope: it.scope.clone().unwrap_or_else(|| format!("{owner}.{name}")),
+            window: it.window,
+            sum: self.maybe(&[origin, "counters", name, "sum"], &it.sum, Kind::Number)?,
+            per: per.collect::<Compiled<_>>()?,
+            when: self.maybe(&[origin, "counters", name, "when"], &it.when, Kind::Bool)?,
+        };
+        self.counters.push(tally);
+        Ok(())
+    }
+
+    fn rule(&mut self, path: &[&str], default_name: String, rule: &Rule) -> Compiled<()> {
+        let at = |key| [path, &[key]].concat();
+        let name = rule.name.clone().unwrap_or(default_name);
+        if let Some((key, message)) = self.flaw(&name, rule) {
+            return Err(PolicyError::at(&at(key), message));
+        }
+        let condition = self.expr(&at("condition"), &rule.condition, Kind::Bool)?;
+        let (code, lead) = match rule.effect {
+            Effect::Deny => (rule.deny_code.as_deref(), "The policy denies a call when"),
+            _ => (Some("oap.policy_error"), "A call needs approval when"),
+        };
+        let message = match &rule.message {
+            Some(text) => Template::parse(text, &self.aliases).map_err(locate(&at("message")))?,
+            None => Template::plain(format!("{lead} `{}`.", rule.condition.trim())),
+        };
+        let (code, fields) = (code.unwrap_or("oap.policy_denied").into(), rule.fields.clone());
+        self.rules.push(Check { name, condition, effect: rule.effect, code, message, fields });
+        Ok(())
+    }
+
+    /// The key of a rule that is at fault, and why.
+    fn flaw(&self, name: &str, rule: &Rule) -> Option<(&'static str, String)> {
+        let is_code = |code: &str| {
+            let spelt = code.bytes().all(|it| it.is_ascii_alphanumeric() || b"._-".contains(&it));
+            spelt && !["", "oap.allowed", "oap.approval_required"].contains(&code)
+        };
+        let (key, message) = if self.rules.iter().any(|known| known.name == name) {
+            return Some(("name", format!("there is already a rule `{name}`")));
+        } else if rule.deny_code.is_some() && rule.effect != Effect::Deny {
+            ("deny_code", "only a rule that denies has a `deny_code`")
+        } else if !rule.deny_code.as_deref().is_none_or(is_code) {
+            ("deny_code", "a code is letters, digits and `._-`, and not that of another verdict")
+        } else if rule.fields.is_empty() == (rule.effect == Effect::Redact) {
+            ("fields", "`fields` and `effect = \"redact\"` go together")
+        } else if rule.fields.iter().any(|it| it.starts_with("args.") || it.split('.').any(str::is_empty)) {
+            ("fields", "name each argument by its path, such as `card.number`, without `args.`")
+        } else {
+            return None;
+        };
+        Some((key, message.into()))
+    }
+
+    fn maybe(&self, path: &[&str], text: &Option<String>, kind: Kind) -> Compiled<Option<Expr>> {
+        text.as_ref().map(|text| self.expr(path, text, kind)).transpose()
+    }
+
+    fn expr(&self, path: &[&str], text: &str, kind: Kind) -> Compiled<Expr> {
+        rule::parse(text, kind, &self.aliases).map_err(locate(path))
+    }
+}
+
+fn locate(path: &[&str]) -> impl FnOnce(SyntaxError) -> PolicyError {
+    move |error| PolicyError { span: Some(error.span), ..PolicyError::at(path, error.message) }
+}
+
+fn bounded(path: &[&str], count: usize) -> Compiled<()> {
+    if count > MAX_PARTS {
+        return Err(PolicyError::at(path, format!("there may be at most {MAX_PARTS} of these")));
+    }
+    Ok(())
+}
+
+fn check_approval(rule: &ApprovalRule) -> Compiled<()> {
+    let sensible = Duration::from_millis(1)..=Duration::from_hours(24 * 366);
+    let (key, message) = if rule.quorum == 0 {
+        ("quorum", "at least one person must approve")
+    } else if rule.group.as_ref().is_some_and(|group| group.trim().is_empty()) {
+        ("group", "name a group, or leave this out to let any approver vote")
+    } else if !sensible.contains(&rule.within) {
+        ("within", "this must be above zero and at most 366 days")
+    } else if !sensible.contains(&rule.valid_for) {
+        ("valid_for", "this must be above zero and at most 366 days")
+    } else {
+        return Ok(());
+    };
+    Err(PolicyError::at(&["binding", "approval", key], message))
+}
+
+/// Patterns run on an engine that takes linear time, since they read the model's text.
+fn validator(schema: &Value) -> Compiled<Validator> {
+    let options = jsonschema::options().with_pattern_options(PatternOptions::regex());
+    let built = options.should_validate_formats(true).build(schema);
+    built.map_err(|error| PolicyError::at(&["pack", "required_context"], error.to_string()))
+}

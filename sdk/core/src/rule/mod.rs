@@ -1,0 +1,36 @@
+//! The rule language: small, total and exact. An expression is parsed once, at load.
+//!
+//! Evaluation never guesses. A missing value or one of the wrong type is a fault, and the
+//! decision turns every fault into a denial.
+
+mod eval;
+mod functions;
+mod lex;
+mod parse;
+mod template;
+mod tree;
+mod value;
+
+use std::ops::Range;
+
+pub(crate) use eval::{Scope, World};
+pub(crate) use parse::{Names, parse};
+pub(crate) use template::Template;
+pub(crate) use tree::{Expr, Kind};
+use value::Val;
+
+/// Why an expression was refused, and which of its bytes are at fault.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct SyntaxError {
+    pub message: String,
+    pub span: Range<usize>,
+}
+
+/// Why an expression has no value. It names fields and types, and never quotes the call.
+pub(crate) type Fault = String;
+
+impl SyntaxError {
+    fn new(span: Range<usize>, message: impl Into<String>) -> Self {
+        Self { message: message.into(), span }
+    }
+}

@@ -1,0 +1,86 @@
+//! Limits with memory: what a call adds to each counter, and the totals that a decision sees.
+
+use std::collections::BTreeMap;
+
+use rust_decimal::Decimal;
+use schemars::JsonSchema;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+use crate::{Digest, Time};
+
+/// What one call adds to one counter if it is permitted.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Charge {
+    /// The counter, as rules name it after `usage.`.
+    pub name: String,
+    /// Covers the agent, the counter's scope and window, and its `per` values.
+    pub key: Digest,
+    /// Never negative. Zero if the call only reads the counter.
+    pub amount: Decimal,
+    /// How far back the counter remembers.
+    pub window: Window,
+}
+
+/// How far back a counter remembers.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Window {
+    /// The last 60 seconds, and at most one more.
+    Minute,
+    /// The last 60 minutes, and at most one more.
+    Hour,
+    /// The current day in UTC.
+    Day,
+    /// All time.
+    Ever,
+}
+
+/// Each counter's total before the call. A missing name is zero.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Usage(pub BTreeMap<String, Decimal>);
+
+impl Window {
+    /// The bucket that a charge made at `now` goes into.
+    pub fn bucket(self, now: Time) -> i64 {
+        match self {
+            Self::Minute => now.0.div_euclid(1000),
+            Self::Hour => now.0.div_euclid(60_000),
+            Self::Day => now.0.div_euclid(86_400_000),
+            Self::Ever => 0,
+        }
+    }
+
+    /// The oldest bucket that still counts at `now`. A sliding window counts the whole of the
+    /// bucket that it starts in, so it never undercounts.
+    pub fn first_bucket(self, now: Time) -> i64 {
+        match self {
+            Self::Minute | Self::Hour => self.bucket(now) - 60,
+            Self::Day | Self::Ever => self.bucket(now),
+        }
+    }
+
+    /// The window's name in packs.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Minute => "minute",
+            Self::Hour => "hour",
+            Self::Day => "day",
+            Self::Ever => "ever",
+        }
+    }
+}
+
+impl Serialize for Usage {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let totals = self.0.iter().map(|(name, total)| (name, total.normalize().to_string()));
+        serializer.collect_map(totals)
+    }
+}
+
+impl<'de> Deserialize<'de> for Usage {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let texts = BTreeMap::<String, String>::deserialize(deserializer)?.into_iter();
+        let totals = texts.map(|(name, text)| Ok((name, Decimal::from_str_exact(&text)?)));
+        totals.collect::<Result<_, rust_decimal::Error>>().map(Self).map_err(serde::de::Error::custom)
+    }
+}

@@ -1,0 +1,67 @@
+//! Turns an `[agents.NAME]` table into a passport.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use permitslip_core::{Assurance, Passport, PassportError, ToolPolicy, did_you_mean};
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::{Map, Value, json};
+
+use super::{ConfigError, Document};
+
+/// One `[agents.NAME]` table.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Agent {
+    /// The tools that the agent may call.
+    tools: Vec<String>,
+    /// The default is the lowest level that all of its tools accept.
+    #[serde(alias = "assurance_level")]
+    assurance: Option<Assurance>,
+    /// Flat, or in a table named for a capability.
+    #[serde(default)]
+    limits: Map<String, Value>,
+    /// Where the agent may act, for packs that have a region.
+    regions: Option<BTreeSet<String>>,
+    /// A time with its offset, or a date, which means its first instant in UTC.
+    expires_at: Option<String>,
+}
+
+impl Agent {
+    pub fn passport(
+        self,
+        document: &Document,
+        name: &str,
+        tools: &BTreeMap<String, Arc<ToolPolicy>>,
+    ) -> Result<Passport, ConfigError> {
+        let find = |(position, tool): (usize, &String)| {
+            tools.get(tool).map(Arc::as_ref).ok_or_else(|| {
+                let hint = did_you_mean(tool, tools.keys().map(String::as_str));
+                let message = format!("there is no [tools.{tool}] table{hint}");
+                document.error(&["agents", name, "tools", &position.to_string()], None, message)
+            })
+        };
+        let policies = self.tools.iter().enumerate().map(find).collect::<Result<Vec<_>, _>>()?;
+        let ids: BTreeSet<_> = policies.iter().flat_map(|policy| policy.capabilities()).collect();
+        let needed = policies.iter().map(|policy| policy.min_assurance()).max().unwrap_or_default();
+        let mut passport = json!({
+            "spec_version": "oap/1.0",
+            "agent_id": name,
+            "status": "active",
+            "assurance_level": self.assurance.unwrap_or(needed),
+            "capabilities": ids.iter().map(|id| json!({ "id": id })).collect::<Value>(),
+            "tools": self.tools.iter().collect::<BTreeSet<_>>(),
+            "limits": self.limits,
+            "regions": self.regions,
+            "expires_at": self.expires_at,
+        });
+        if let Some(fields) = passport.as_object_mut() {
+            fields.retain(|_, value| !value.is_null());
+        }
+        Passport::parse(&passport.to_string()).map_err(|error| {
+            let key = if let PassportError::Field { field, .. } = error { field } else { "limits" };
+            document.error(&["agents", name, key], None, error.to_string())
+        })
+    }
+}

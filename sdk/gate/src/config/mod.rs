@@ -1,0 +1,94 @@
+//! Reads `permitslip.toml`: the tools' policies and the agents' passports.
+
+mod agent;
+mod document;
+mod packs;
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::Arc;
+
+use permitslip_core::{Binding, Digest, Passport, ToolPolicy};
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use agent::Agent;
+use document::Document;
+pub use document::{ConfigError, Place};
+use packs::PackFile;
+
+/// A policy file, checked and compiled.
+#[derive(Debug, Clone)]
+pub struct PolicyFile {
+    /// Each tool's policy.
+    pub tools: BTreeMap<String, Arc<ToolPolicy>>,
+    /// Each agent's passport, unsigned.
+    pub passports: BTreeMap<String, Passport>,
+}
+
+/// A permitslip policy file.
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+struct Layout {
+    /// The agents, by name. Each becomes a signed passport.
+    agents: BTreeMap<String, Agent>,
+    /// The tools, by name. A tool that is not here is denied.
+    tools: BTreeMap<String, Binding>,
+}
+
+impl PolicyFile {
+    /// Reads a policy file, and the pack files that it names.
+    pub fn load(path: &Path) -> Result<Self, ConfigError> {
+        Self::compile(&Document::load(path)?, path.parent().unwrap_or(path))
+    }
+
+    /// Reads the text of a policy file. Pack files are found from `folder`.
+    pub fn parse(text: &str, folder: &Path) -> Result<Self, ConfigError> {
+        Self::compile(&Document::toml("permitslip.toml", text)?, folder)
+    }
+
+    /// Changes whenever a tool's policy or an agent's passport does, and only then.
+    pub fn digest(&self) -> Digest {
+        let tools = self.tools.values().map(|policy| policy.hash());
+        let digests = tools.chain(self.passports.values().map(Passport::digest));
+        let text: String = digests.map(|digest| digest.to_string()).collect();
+        Digest::labelled("permitslip/policy-file/1", &text)
+    }
+
+    fn compile(document: &Document, folder: &Path) -> Result<Self, ConfigError> {
+        let layout: Layout = document.read()?;
+        let mut tools = BTreeMap::new();
+        for (name, binding) in layout.tools {
+            let policy = bind(document, folder, &name, binding)?;
+            tools.insert(name, Arc::new(policy));
+        }
+        let mut passports = BTreeMap::new();
+        for (name, agent) in layout.agents {
+            let passport = agent.passport(document, &name, &tools)?;
+            passports.insert(name, passport);
+        }
+        Ok(Self { tools, passports })
+    }
+}
+
+fn bind(
+    document: &Document,
+    folder: &Path,
+    tool: &str,
+    binding: Binding,
+) -> Result<ToolPolicy, ConfigError> {
+    let missing = |message| document.error(&["tools", tool, "pack"], None, message);
+    let file = binding.pack.as_ref().map(|name| PackFile::find(name, folder, missing));
+    let file = file.transpose()?;
+    let pack = file.as_ref().map(|file| file.pack.clone());
+    ToolPolicy::new(tool, binding, pack).map_err(|error| {
+        let path: Vec<_> = error.path.iter().map(String::as_str).collect();
+        match (path.split_first(), &file) {
+            (Some((&"pack", path)), Some(file)) => file.document.error(path, error.span, error.message),
+            (split, _) => {
+                let path = [&["tools", tool], split.map_or(&[][..], |(_, path)| path)].concat();
+                document.error(&path, error.span, error.message)
+            }
+        }
+    })
+}
