@@ -107,7 +107,9 @@ mod friendly {
         let span = String::deserialize(from)?.trim().to_lowercase().parse::<Span>();
         let duration = span.and_then(|span| span.to_duration(SpanRelativeTo::days_are_24_hours()));
         duration.and_then(Duration::try_from).map_err(|_| {
-            de::Error::custom("write a duration in units up to weeks, such as \"90s\" or \"2 days\"")
+            de::Error::custom(
+                "write a duration in units up to weeks, such as \"90s\" or \"2 days\"",
+            )
         })
     }
 }

@@ -123,11 +123,19 @@ pub fn screen<'a>(input: &Input<'a>) -> Result<Screened<'a>, Decision> {
         .map_err(|message| deny("oap.assurance_insufficient", message))?;
 
     let (context, charges) = (Cow::Borrowed(input.args.value()), Vec::new());
-    let mut screened =
-        Screened { input: *input, program, passport, capability, limits, context, charges, once_per: None };
-    screened.read_call().map_err(|fault| {
-        deny("oap.invalid_context", format!("The call is not valid: {fault}."))
-    })?;
+    let mut screened = Screened {
+        input: *input,
+        program,
+        passport,
+        capability,
+        limits,
+        context,
+        charges,
+        once_per: None,
+    };
+    screened
+        .read_call()
+        .map_err(|fault| deny("oap.invalid_context", format!("The call is not valid: {fault}.")))?;
     Ok(screened)
 }
 
@@ -176,9 +184,22 @@ impl Screened<'_> {
     }
 
     pub(crate) fn world<'a>(&'a self, usage: &'a Usage) -> World<'a> {
-        let Self { input: Input { args, facts, caller, now, .. }, passport, capability, .. } = *self;
-        let (args, facts, context, limits) = (args.value(), facts.value(), &*self.context, &self.limits);
-        World { args, facts, context, caller, passport, capability, limits, usage, now, steps: Cell::new(0) }
+        let Self { input: Input { args, facts, caller, now, .. }, passport, capability, .. } =
+            *self;
+        let (args, facts, context, limits) =
+            (args.value(), facts.value(), &*self.context, &self.limits);
+        World {
+            args,
+            facts,
+            context,
+            caller,
+            passport,
+            capability,
+            limits,
+            usage,
+            now,
+            steps: Cell::new(0),
+        }
     }
 
     fn read_call(&mut self) -> Result<(), Fault> {
@@ -217,7 +238,10 @@ fn usable_passport<'a>(input: &Input<'a>) -> Result<&'a Passport, (&'static str,
     let code = match (status, passport.expires().filter(|expiry| *expiry <= input.now)) {
         (Status::Active, None) => return Ok(passport),
         (Status::Active, Some(expiry)) => {
-            return Err(("oap.passport_expired", format!("The agent's passport expired at {expiry}.")));
+            return Err((
+                "oap.passport_expired",
+                format!("The agent's passport expired at {expiry}."),
+            ));
         }
         (Status::Draft, _) => "oap.passport_draft",
         (Status::Suspended, _) => "oap.passport_suspended",
@@ -226,11 +250,17 @@ fn usable_passport<'a>(input: &Input<'a>) -> Result<&'a Passport, (&'static str,
     Err((code, format!("The status of the agent's passport is {status}.")))
 }
 
-fn check_assurance(passport: &Passport, policy: &ToolPolicy, limits: &Limits) -> Result<(), String> {
+fn check_assurance(
+    passport: &Passport,
+    policy: &ToolPolicy,
+    limits: &Limits,
+) -> Result<(), String> {
     let asked = limits.get("require_assurance_at_least");
     let asked = asked.map(|level| level.as_str().unwrap_or_default().parse::<Assurance>());
-    let asked = asked.transpose().map_err(|why| format!("In `require_assurance_at_least`, {why}."))?;
-    let (held, needed) = (passport.assurance(), policy.min_assurance().max(asked.unwrap_or_default()));
+    let asked =
+        asked.transpose().map_err(|why| format!("In `require_assurance_at_least`, {why}."))?;
+    let (held, needed) =
+        (passport.assurance(), policy.min_assurance().max(asked.unwrap_or_default()));
     if held < needed {
         return Err(format!("The tool needs assurance {needed}, and the agent has {held}."));
     }
@@ -273,7 +303,8 @@ fn charge(tally: &Tally, scope: Scope) -> Result<Option<Charge>, Fault> {
         return Err(format!("it would add a negative amount to `{}`", tally.name));
     }
     let per = tally.per.iter().map(|part| scope.json(part)).collect::<Result<Value, _>>()?;
-    let fields = [scope.world.passport.agent(), &tally.scope, tally.window.name(), &json::canonical(&per)];
+    let fields =
+        [scope.world.passport.agent(), &tally.scope, tally.window.name(), &json::canonical(&per)];
     let key = Digest::of_fields("permitslip/counter/1", &fields);
     Ok(Some(Charge { name: tally.name.clone(), key, amount, window: tally.window }))
 }

@@ -53,8 +53,9 @@ pub enum Status {
 }
 
 /// How well the owner of an agent is known, from least to best.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-#[derive(Serialize, Deserialize, JsonSchema)]
+#[derive(
+    Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
 #[serde(rename_all = "UPPERCASE", try_from = "String")]
 #[schemars(!try_from)]
 pub enum Assurance {

@@ -96,7 +96,16 @@ impl Program {
         let schema = schema.map(validator).transpose()?;
         let once_per = compiler.maybe(&["binding", "once_per"], &binding.once_per, Kind::Any)?;
         let Compiler { counters, rules, .. } = compiler;
-        Ok(Self { definition, capabilities, limit_keys, schema, mapping, counters, rules, once_per })
+        Ok(Self {
+            definition,
+            capabilities,
+            limit_keys,
+            schema,
+            mapping,
+            counters,
+            rules,
+            once_per,
+        })
     }
 }
 
@@ -105,9 +114,11 @@ impl Compiler {
         let compile = |(field, source): (&String, &Source)| {
             let mapped = match source {
                 Source::Constant { value } => Mapped::Constant(value.clone()),
-                Source::Expression(text) => {
-                    Mapped::Expression(self.expr(&["binding", "context", field], text, Kind::Any)?)
-                }
+                Source::Expression(text) => Mapped::Expression(self.expr(
+                    &["binding", "context", field],
+                    text,
+                    Kind::Any,
+                )?),
             };
             Ok((field.clone(), mapped))
         };
@@ -246,7 +257,11 @@ impl Compiler {
             ("deny_code", "a code is letters, digits and `._-`, and not that of another verdict")
         } else if rule.fields.is_empty() == (rule.effect == Effect::Redact) {
             ("fields", "`fields` and `effect = \"redact\"` go together")
-        } else if rule.fields.iter().any(|it| it.starts_with("args.") || it.split('.').any(str::is_empty)) {
+        } else if rule
+            .fields
+            .iter()
+            .any(|it| it.starts_with("args.") || it.split('.').any(str::is_empty))
+        {
             ("fields", "name each argument by its path, such as `card.number`, without `args.`")
         } else {
             return None;

@@ -25,7 +25,9 @@ fn mask(value: &mut Value, path: &str) {
             for (key, member) in members.iter_mut().filter(|(_, member)| !member.is_null()) {
                 match path.strip_prefix(key.as_str()) {
                     Some("") => *member = MASK.into(),
-                    Some(rest) => rest.strip_prefix('.').into_iter().for_each(|it| mask(member, it)),
+                    Some(rest) => {
+                        rest.strip_prefix('.').into_iter().for_each(|it| mask(member, it))
+                    }
                     None => {}
                 }
             }

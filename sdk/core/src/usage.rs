@@ -81,6 +81,9 @@ impl<'de> Deserialize<'de> for Usage {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let texts = BTreeMap::<String, String>::deserialize(deserializer)?.into_iter();
         let totals = texts.map(|(name, text)| Ok((name, Decimal::from_str_exact(&text)?)));
-        totals.collect::<Result<_, rust_decimal::Error>>().map(Self).map_err(serde::de::Error::custom)
+        totals
+            .collect::<Result<_, rust_decimal::Error>>()
+            .map(Self)
+            .map_err(serde::de::Error::custom)
     }
 }

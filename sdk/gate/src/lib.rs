@@ -1,1 +1,5 @@
-//! x
+//! The permitslip gate.
+
+pub mod config;
+
+pub use config::{ConfigError, PolicyFile};

@@ -55,7 +55,10 @@ fn in_word(letter: char) -> bool {
 fn number<'a>(input: &mut &'a str) -> Lexed<Token<'a>> {
     let digits = || (one_of('0'..='9'), take_while(0.., in_word));
     let literal = (digits(), opt(('.', digits()))).take();
-    literal.verify_map(|text| Decimal::from_str_exact(text).ok()).map(Token::Number).parse_next(input)
+    literal
+        .verify_map(|text| Decimal::from_str_exact(text).ok())
+        .map(Token::Number)
+        .parse_next(input)
 }
 
 /// A backslash before any other character stays, so that a regular expression reads as usual.

@@ -27,7 +27,10 @@ type Parsed<T = Expr> = Result<T, SyntaxError>;
 /// Parses `source`, which must be able to give `kind`.
 pub(crate) fn parse(source: &str, kind: Kind, aliases: &Names) -> Parsed {
     if source.len() > MAX_BYTES {
-        return Err(SyntaxError::new(0..0, format!("an expression holds at most {MAX_BYTES} bytes")));
+        return Err(SyntaxError::new(
+            0..0,
+            format!("an expression holds at most {MAX_BYTES} bytes"),
+        ));
     }
     let (tokens, source) = (tokens(source)?, source.into());
     let mut parser = Parser { source, tokens, next: 0, aliases, items: Vec::new(), nesting: 0 };
@@ -199,15 +202,20 @@ impl<'a> Parser<'a> {
             "matches" => {
                 let [text, pattern] = self.list(")")?.try_into().map_err(|_| arity(2))?;
                 let bad = |message| SyntaxError::new(pattern.span.clone(), message);
-                let literal = pattern.literal().ok_or_else(|| bad("write the pattern in quotes".into()))?;
+                let literal =
+                    pattern.literal().ok_or_else(|| bad("write the pattern in quotes".into()))?;
                 let regex = RegexBuilder::new(literal).size_limit(1 << 20).build();
                 Node::Matches(text.into(), regex.map_err(|error| bad(error.to_string()))?)
             }
             _ => {
-                let function = FUNCTIONS.iter().find(|known| known.name == name).ok_or_else(|| {
-                    let known = FUNCTIONS.iter().map(|known| known.name).chain(FORMS);
-                    error(format!("there is no function `{name}`{}", did_you_mean(&name, known)))
-                })?;
+                let function =
+                    FUNCTIONS.iter().find(|known| known.name == name).ok_or_else(|| {
+                        let known = FUNCTIONS.iter().map(|known| known.name).chain(FORMS);
+                        error(format!(
+                            "there is no function `{name}`{}",
+                            did_you_mean(&name, known)
+                        ))
+                    })?;
                 let values = self.list(")")?;
                 if values.len() != function.takes.len() {
                     return Err(arity(function.takes.len()));

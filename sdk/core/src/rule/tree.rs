@@ -173,7 +173,9 @@ impl Node {
             }
             (Self::Compare(In | NotIn, _), 0) => Kind::Any,
             (Self::Compare(In | NotIn, _), _) | (Self::Fold(..), 0) => Kind::List,
-            (Self::Compare(..) | Self::Arithmetic(..) | Self::Fold(Fold::Sum, _), _) => Kind::Number,
+            (Self::Compare(..) | Self::Arithmetic(..) | Self::Fold(Fold::Sum, _), _) => {
+                Kind::Number
+            }
             (Self::Fold(..), _) => Kind::Bool,
             (Self::Matches(..), _) => Kind::Text,
             (Self::Call(function, _), _) => {

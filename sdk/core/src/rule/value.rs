@@ -27,7 +27,8 @@ impl<'a> Val<'a> {
             Value::Null => Self::Absent,
             Value::Bool(truth) => Self::Bool(*truth),
             Value::Number(number) => Self::Number(
-                decimal(number).ok_or("a number is too large or too small to compute with exactly")?,
+                decimal(number)
+                    .ok_or("a number is too large or too small to compute with exactly")?,
             ),
             Value::String(text) => Self::Text(text.into()),
             Value::Array(items) => Self::List(items.into(), None),

@@ -68,7 +68,8 @@ impl Document {
     pub fn toml(name: &str, text: &str) -> Result<Self, ConfigError> {
         let mut document = Self::unread(name, text);
         let table = document.text.parse::<toml::Table>();
-        let table = table.map_err(|error| document.error_at(error.span(), error.message().into()))?;
+        let table =
+            table.map_err(|error| document.error_at(error.span(), error.message().into()))?;
         document.value = document.convert(&table.into(), &mut Vec::new())?;
         Ok(document)
     }
@@ -139,7 +140,8 @@ impl Document {
             let start = from + written.rfind(text)?;
             Some(start + span.start..start + span.end)
         });
-        let message = if keys.is_empty() { message } else { format!("{}: {message}", keys.join(".")) };
+        let message =
+            if keys.is_empty() { message } else { format!("{}: {message}", keys.join(".")) };
         self.error_at(within.or(whole), message)
     }
 
@@ -149,8 +151,12 @@ impl Document {
         let (mut value, mut span) = (&root, None);
         for key in keys {
             let (start, found) = match value {
-                DeValue::Array(items) => items.get(key.parse::<usize>().ok()?).map(|it| (it.span(), it))?,
-                DeValue::Table(table) => table.get_key_value(*key).map(|(key, it)| (key.span(), it))?,
+                DeValue::Array(items) => {
+                    items.get(key.parse::<usize>().ok()?).map(|it| (it.span(), it))?
+                }
+                DeValue::Table(table) => {
+                    table.get_key_value(*key).map(|(key, it)| (key.span(), it))?
+                }
                 _ => return None,
             };
             span = Some(start.start..found.span().end.max(start.end));
@@ -168,9 +174,12 @@ impl Document {
 /// The text of a file, which must be UTF-8 and of a sane size.
 pub(crate) fn read_text(path: &Path) -> Result<String, ConfigError> {
     let fail = |message| ConfigError::of(path.display(), message);
-    let text = File::open(path).and_then(|file| io::read_to_string(file.take(MAX_BYTES as u64 + 1)));
+    let text =
+        File::open(path).and_then(|file| io::read_to_string(file.take(MAX_BYTES as u64 + 1)));
     match text {
-        Ok(text) if text.len() > MAX_BYTES => Err(fail(format!("it is over {MAX_BYTES} bytes long"))),
+        Ok(text) if text.len() > MAX_BYTES => {
+            Err(fail(format!("it is over {MAX_BYTES} bytes long")))
+        }
         Ok(text) => Ok(text),
         Err(error) if error.kind() == io::ErrorKind::InvalidData => {
             Err(fail("it is not UTF-8 text; save it as UTF-8".into()))

@@ -84,9 +84,11 @@ fn bind(
     ToolPolicy::new(tool, binding, pack).map_err(|error| {
         let path: Vec<_> = error.path.iter().map(String::as_str).collect();
         match (path.split_first(), &file) {
-            (Some((&"pack", path)), Some(file)) => file.document.error(path, error.span, error.message),
+            (Some((&"pack", path)), Some(file)) => {
+                file.document.error(path, error.span, error.message)
+            }
             (split, _) => {
-                let path = [&["tools", tool], split.map_or(&[][..], |(_, path)| path)].concat();
+                let path = [&["tools", tool][..], split.map_or(&[][..], |(_, path)| path)].concat();
                 document.error(&path, error.span, error.message)
             }
         }

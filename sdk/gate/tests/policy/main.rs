@@ -1,0 +1,33 @@
+//! Policy files, packs and decisions, through the public API.
+
+mod bindings;
+
+use std::path::Path;
+
+use permitslip_core::{Args, Caller, Decision, Input, Standing, Time, Usage};
+use permitslip_gate::config::PolicyFile;
+
+#[cfg(test)]
+fn file(text: &str) -> PolicyFile {
+    PolicyFile::parse(text, Path::new(".")).unwrap_or_else(|error| panic!("{error}"))
+}
+
+/// Runs `test` on a call by the agent `bot`.
+#[cfg(test)]
+fn with_input<T>(file: &PolicyFile, tool: &str, args: &str, test: impl FnOnce(Input) -> T) -> T {
+    let passport = &file.passports["bot"];
+    test(Input {
+        tool,
+        args: &Args::parse(args).unwrap(),
+        facts: &Args::parse(r#"{"total": 9000}"#).unwrap(),
+        caller: &Caller::agent("bot").for_user("customer-7"),
+        passport: Some(Standing { passport, status: passport.status(), authentic: true }),
+        policy: file.tools.get(tool).map(AsRef::as_ref),
+        type_error: None,
+        now: "2030-01-01T12:00:00Z".parse::<Time>().unwrap(),
+    })
+}
+
+fn call(file: &PolicyFile, tool: &str, args: &str) -> Decision {
+    with_input(file, tool, args, |input| permitslip_core::decide(&input, &Usage::default()))
+}
