@@ -33,8 +33,10 @@ fn check_refused(text: &str, error: &JsonError, is_json: bool) {
     let line = text.split('\n').nth(error.line - 1).expect("the line exists");
     assert!((1..=line.chars().count() + 1).contains(&error.column), "{error}");
 
-    let grammar =
-        matches!(error.cause, Cause::Expected(_) | Cause::LoneSurrogate | Cause::ControlCharacter);
+    let grammar = matches!(
+        error.cause,
+        Cause::Expected(_) | Cause::NotAllowed(_) | Cause::LoneSurrogate | Cause::ControlCharacter
+    );
     assert!(!(grammar && is_json), "valid JSON is refused: {error}");
 }
 

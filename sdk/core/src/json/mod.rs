@@ -36,6 +36,9 @@ pub enum Cause {
     /// The text breaks JSON's grammar.
     #[error("expected {0}")]
     Expected(&'static str),
+    /// The text breaks JSON's grammar in a way that has a name, such as a comment.
+    #[error("JSON does not allow {0}")]
+    NotAllowed(&'static str),
     /// Readers disagree on which of the two values counts.
     #[error("duplicate key {0:?}")]
     DuplicateKey(String),

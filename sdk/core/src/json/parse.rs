@@ -10,7 +10,10 @@ use super::{Cause, JsonError, MAX_DEPTH, SERDE_JSON_MARKER};
 pub fn parse(text: &str) -> Result<Value, JsonError> {
     let text = text.strip_prefix('\u{feff}').unwrap_or(text);
     let mut parser = Parser { text, at: 0 };
-    parser.document().map_err(|cause| JsonError::at(text, parser.at, cause))
+    parser.document().map_err(|cause| {
+        let habit = parser.habit().filter(|_| matches!(cause, Cause::Expected(_)));
+        JsonError::at(text, parser.at, habit.map_or(cause, Cause::NotAllowed))
+    })
 }
 
 /// After an error, `at` is where it lies.
@@ -25,6 +28,19 @@ impl<'a> Parser<'a> {
         match self.next_token() {
             None => Ok(value),
             Some(_) => Err(Cause::Expected("the end of the text")),
+        }
+    }
+
+    /// Names what lies here, if it is something that people and models often take for JSON.
+    fn habit(&self) -> Option<&'static str> {
+        match self.rest() {
+            [b'`', b'`', b'`', ..] => Some("a Markdown fence"),
+            [b'/', b'/' | b'*', ..] | [b'#', ..] => Some("a comment"),
+            [b'\'', ..] => Some("a single quote"),
+            [b']' | b'}', ..] if self.since(0).trim_end().ends_with(',') => {
+                Some("a trailing comma")
+            }
+            rest => ["NaN", "Infinity"].into_iter().find(|word| rest.starts_with(word.as_bytes())),
         }
     }
 

@@ -128,11 +128,28 @@ fn a_byte_order_mark_and_white_space_change_nothing() {
 
 #[test]
 fn what_is_almost_json_is_refused() {
-    let numbers = ["01", "-", "+1", ".5", "1.", "1e", "1e+", "0x10", "1_000", "NaN", "-Infinity"];
-    let strings = ["'a'", r#""\x41""#, r#""\u12""#, r#""\u0x41""#, r#""\u+041""#, r#""\"#];
-    let others = ["True", "nul", "[,]", "[1,]", "[1 2]", "{,}", "{a:1}", "1 // one", "\u{a0}1"];
+    let numbers = ["01", "-", "+1", ".5", "1.", "1e", "1e+", "0x10", "1_000"];
+    let strings = [r#""\x41""#, r#""\u12""#, r#""\u0x41""#, r#""\u+041""#, r#""\"#];
+    let others = ["True", "nul", "[,]", "[1 2]", "{,}", "{a:1}", "\u{a0}1"];
     for text in [&numbers[..], &strings, &others].concat() {
         assert!(matches!(cause(text), Cause::Expected(_)), "{text}");
+    }
+}
+
+#[test]
+fn a_habit_from_another_language_is_refused_by_its_name() {
+    let cases = [
+        ("```json\n{}\n```", "a Markdown fence"),
+        ("1 // one", "a comment"),
+        ("{/* none */}", "a comment"),
+        ("# title\n{}", "a comment"),
+        ("{'a': 1}", "a single quote"),
+        ("[1, ]", "a trailing comma"),
+        ("[NaN]", "NaN"),
+        ("-Infinity", "Infinity"),
+    ];
+    for (text, name) in cases {
+        assert_eq!(cause(text), Cause::NotAllowed(name), "{text}");
     }
 }
 
@@ -141,7 +158,7 @@ fn an_error_gives_its_line_and_its_column_in_characters() {
     let cases = [
         ("", "expected a value at line 1, column 1"),
         ("\u{feff}{} {}", "expected the end of the text at line 1, column 4"),
-        ("{\r\n  \"a\": 1,\r\n}", "expected a key in double quotes at line 3, column 1"),
+        ("{\r\n  \"a\": 1,\r\n}", "JSON does not allow a trailing comma at line 3, column 1"),
         (r#"{"返金😀" 1}"#, "expected `:` at line 1, column 8"),
         (r#"{"a":1"#, "expected `,` or `}` at line 1, column 7"),
         (r#"["a"#, "expected a closing `\"` at line 1, column 4"),
