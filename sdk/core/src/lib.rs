@@ -13,38 +13,57 @@
 //! ```
 
 mod args;
+mod authority;
 mod binding;
 mod call;
 mod decision;
+mod detail;
 mod digest;
+mod entry;
 pub mod json;
 mod key;
+mod ledger;
 mod limits;
 mod matchers;
 pub mod merkle;
 mod pack;
 mod passport;
+mod permit;
 mod policy;
 mod program;
+mod quorum;
 mod redact;
 mod rule;
 mod suggest;
 mod time;
+mod token;
 mod usage;
 mod visible;
+mod vote;
 
 pub use args::Args;
+pub use authority::{Approver, Authority, Change, Changed, Holding, KeyState};
 pub use binding::{ApprovalRule, Binding, Mode, Source};
 pub use call::{Call, CallId, Caller, RequestId, Run, Subject};
 pub use decision::{Decision, ENGINE, Input, Screened, Standing, Verdict, decide, screen};
+pub use detail::{Detail, Disclosure, Reading};
 pub use digest::{BadHex, Digest, Salt};
+pub use entry::{
+    Approval, ApprovedFor, Body, Closed, Decided, Entry, Executor, Fate, Grant, PassportSeen,
+    SignedEntry,
+};
 pub use json::JsonError;
 pub use key::{BadKey, KeyId, PublicKey, Role, SecretKey, Signature};
+pub use ledger::{Fault, Head, Verifier};
 pub use pack::{Counter, Effect, Pack, Rule};
 pub use passport::{Assurance, Passport, PassportError, Status};
+pub use permit::{Intent, PermitError, SignedPermit, VerifiedPermit};
 pub use policy::{PolicyError, ToolPolicy};
+pub use quorum::{Poll, VoteError};
 pub use rust_decimal::Decimal;
 pub use suggest::did_you_mean;
 pub use time::Time;
+pub use token::{Claims, ServerSecret, Token, TokenError};
 pub use usage::{Charge, Usage, Window};
 pub use visible::visible;
+pub use vote::{CastVote, Choice, Credential, Proof, SignedVote, Vote};

@@ -1,0 +1,244 @@
+//! Who may do what: the keys, approvers, passports and policy that the ledger's changes add up to.
+//!
+//! Nothing here is believed because a store says so. It all follows, by signed entries, from the
+//! registry keys that the reader trusts.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    Body, Credential, Digest, Entry, Fault, KeyId, PublicKey, Role, SignedEntry, SignedVote,
+    Status, VoteError,
+};
+
+/// The state of authority after some entry.
+#[derive(Debug, Clone)]
+pub struct Authority {
+    keys: BTreeMap<KeyId, KeyState>,
+    approvers: BTreeMap<String, Approver>,
+    passports: BTreeMap<String, Holding>,
+    holds: BTreeMap<String, Status>,
+    tools: BTreeMap<String, Digest>,
+    worker_file: Option<Digest>,
+}
+
+/// The body of a change.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Changed {
+    /// Who made it.
+    pub actor: String,
+    /// Why.
+    pub reason: String,
+    /// What holds from now on.
+    pub to: Change,
+}
+
+/// What can change.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case", deny_unknown_fields)]
+pub enum Change {
+    /// A key is added or retired.
+    Key(KeyState),
+    /// A policy file becomes the active one.
+    Policy {
+        /// Whether a worker applied it as it started.
+        by_worker: bool,
+        /// The digest of the whole file.
+        file: Digest,
+        /// The policy of each tool, by name.
+        tools: Vec<(String, Digest)>,
+    },
+    /// An agent gets a passport, or loses it.
+    Passport {
+        /// The agent.
+        agent: String,
+        /// Its passport from now on.
+        holding: Option<Holding>,
+    },
+    /// An agent is suspended, resumed or revoked, whichever passport it holds.
+    Status {
+        /// The agent.
+        agent: String,
+        /// `Active` lifts a suspension. Nothing lifts a revocation.
+        status: Status,
+    },
+    /// A person becomes an approver, or their groups or credentials change.
+    Approver(Approver),
+    /// A person is no longer an approver.
+    ApproverRemoved(String),
+}
+
+/// A key that the ledger knows.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct KeyState {
+    /// The key's id.
+    pub id: KeyId,
+    /// Its public half. A server secret has none.
+    pub public: Option<PublicKey>,
+    /// A retired key signs nothing new.
+    pub retired: bool,
+    /// What it may sign.
+    pub role: Role,
+}
+
+/// The passport that an agent holds.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Holding {
+    /// Whether it comes from the policy file, and so goes when the file drops the agent.
+    pub from_file: bool,
+    /// The passport's digest.
+    pub hash: Digest,
+}
+
+/// A person who may vote.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Approver {
+    /// What they prove their votes with.
+    pub credentials: Vec<Credential>,
+    /// The groups that they vote for.
+    pub groups: Vec<String>,
+    /// Their name, as callers name their user. Letter case does not matter.
+    pub name: String,
+}
+
+impl Authority {
+    /// The state before the first entry.
+    pub fn trusting(registry_keys: &[PublicKey]) -> Self {
+        let roots = registry_keys.iter().map(|&key| (key.id(), KeyState::new(key, Role::Registry)));
+        Self {
+            keys: roots.collect(),
+            approvers: BTreeMap::new(),
+            passports: BTreeMap::new(),
+            holds: BTreeMap::new(),
+            tools: BTreeMap::new(),
+            worker_file: None,
+        }
+    }
+
+    /// Checks that a current key of a fitting role signed the entry, and takes in its change.
+    pub fn admit(&mut self, signed: &SignedEntry) -> Result<Entry, Fault> {
+        let entry = self.check(signed)?;
+        if let Body::Change(changed) = &entry.body {
+            self.apply(changed.to.clone());
+        }
+        Ok(entry)
+    }
+
+    fn check(&self, signed: &SignedEntry) -> Result<Entry, Fault> {
+        let entry = signed.unverified().map_err(|error| Fault::Unreadable(error.to_string()))?;
+        let key = self.key(entry.key_id).ok_or(Fault::UnknownKey(entry.key_id))?;
+        if key.retired {
+            Err(Fault::RetiredKey(key.id))
+        } else if !entry.body.signers().contains(&key.role) {
+            Err(Fault::WrongRole { role: key.role.name(), kind: entry.body.kind() })
+        } else if !key.public.is_some_and(|public| signed.is_signed_by(&public)) {
+            Err(Fault::BadSignature)
+        } else {
+            Ok(entry)
+        }
+    }
+
+    fn apply(&mut self, change: Change) {
+        match change {
+            Change::Key(key) => _ = self.keys.insert(key.id, key),
+            Change::Policy { by_worker, file, tools } => {
+                self.tools = tools.into_iter().collect();
+                self.worker_file = if by_worker { Some(file) } else { self.worker_file };
+            }
+            Change::Passport { agent, holding: Some(it) } => _ = self.passports.insert(agent, it),
+            Change::Passport { agent, holding: None } => _ = self.passports.remove(&agent),
+            Change::Status { agent, .. } if self.hold(&agent) == Some(Status::Revoked) => {}
+            Change::Status { agent, status: Status::Active } => _ = self.holds.remove(&agent),
+            Change::Status { agent, status } => _ = self.holds.insert(agent, status),
+            Change::Approver(it) => _ = self.approvers.insert(folded(&it.name), it),
+            Change::ApproverRemoved(name) => _ = self.approvers.remove(&folded(&name)),
+        }
+    }
+
+    /// The key with this id, retired or not.
+    pub fn key(&self, id: KeyId) -> Option<&KeyState> {
+        self.keys.get(&id)
+    }
+
+    /// The public keys of a role that are not retired.
+    pub fn public_keys(&self, role: Role) -> impl Iterator<Item = PublicKey> {
+        let current = self.keys.values().filter(move |key| key.role == role && !key.retired);
+        current.filter_map(|key| key.public)
+    }
+
+    /// The approver of this name.
+    pub fn approver(&self, name: &str) -> Option<&Approver> {
+        self.approvers.get(&folded(name))
+    }
+
+    /// The approver who owns this credential.
+    pub fn owner(&self, credential: KeyId) -> Option<&Approver> {
+        self.approvers().find(|it| it.credentials.iter().any(|own| own.id() == credential))
+    }
+
+    /// All approvers, by name.
+    pub fn approvers(&self) -> impl Iterator<Item = &Approver> {
+        self.approvers.values()
+    }
+
+    /// The passport of each agent.
+    pub fn passports(&self) -> &BTreeMap<String, Holding> {
+        &self.passports
+    }
+
+    /// The suspension or revocation that overrides whatever an agent's passport says.
+    pub fn hold(&self, agent: &str) -> Option<Status> {
+        self.holds.get(agent).copied()
+    }
+
+    /// The hash of each bound tool's policy.
+    pub fn tools(&self) -> &BTreeMap<String, Digest> {
+        &self.tools
+    }
+
+    /// The last policy file that a worker applied.
+    pub fn worker_file(&self) -> Option<Digest> {
+        self.worker_file
+    }
+
+    pub(crate) fn check_proof(&self, signed: &SignedVote) -> Result<(), VoteError> {
+        let name = &signed.vote.approver;
+        let approver = self.approver(name).ok_or_else(|| VoteError::NoApprover(name.clone()))?;
+        let credential = approver.credentials.iter().find(|it| it.id() == signed.vote.key_id);
+        let proved = credential.is_some_and(|credential| signed.is_proved_by(credential));
+        if proved { Ok(()) } else { Err(VoteError::BadProof(name.clone())) }
+    }
+}
+
+impl Change {
+    pub(crate) fn signers(&self) -> &'static [Role] {
+        match self {
+            Self::Key(_) | Self::Policy { .. } | Self::Passport { .. } => &[Role::Registry],
+            _ => &[Role::Record, Role::Registry],
+        }
+    }
+}
+
+impl KeyState {
+    /// A current key.
+    pub fn new(public: PublicKey, role: Role) -> Self {
+        Self { id: public.id(), public: Some(public), retired: false, role }
+    }
+}
+
+impl Approver {
+    /// Whether they vote for this group. Letter case does not matter.
+    pub fn is_in(&self, group: &str) -> bool {
+        self.groups.iter().any(|own| folded(own) == folded(group))
+    }
+}
+
+/// The form in which names of people and groups are compared.
+pub(crate) fn folded(name: &str) -> String {
+    name.trim().to_lowercase()
+}

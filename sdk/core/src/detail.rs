@@ -1,0 +1,132 @@
+//! The texts behind an entry's hashes. They lie beside the ledger, so that they can be erased.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    Args, Body, Call, CallId, Caller, Decided, Decision, Digest, ENGINE, Input, PassportSeen, Salt,
+    Subject, Usage, json,
+};
+
+/// What lies beside one entry.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case", deny_unknown_fields)]
+pub enum Detail {
+    /// Beside a decision.
+    Decision(Disclosure),
+    /// Beside a vote, a closure, an outcome, a settlement or a resolution.
+    Note {
+        /// The call's salt.
+        salt: Salt,
+        /// The reason, the result or the error.
+        text: String,
+    },
+}
+
+/// A decision's input in the clear.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Disclosure {
+    /// The arguments that run.
+    pub args: Args,
+    /// The arguments that were asked for, if they differ.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub asked: Option<Args>,
+    /// Who asked.
+    pub caller: Caller,
+    /// The application's facts.
+    pub facts: Args,
+    /// The rest of what the gate read and said.
+    pub reading: Reading,
+    /// The call's salt.
+    pub salt: Salt,
+}
+
+/// What the gate read besides the call, and what it said.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Reading {
+    /// The decision in words.
+    pub message: String,
+    /// The id that the model's provider gave the call. It identifies nothing.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub provider_id: Option<String>,
+    /// Why the arguments could not be read as the tool's type.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub type_error: Option<String>,
+    /// What other calls had used of each budget.
+    pub usage: Usage,
+}
+
+impl Decided {
+    /// The two halves of a decision's record: the hashes to sign, and the texts to keep beside them.
+    pub fn record(
+        call: &Call,
+        salt: Salt,
+        input: &Input<'_>,
+        decision: &Decision,
+        usage: Usage,
+        provider_id: Option<String>,
+    ) -> (Self, Disclosure) {
+        let args = decision.redacted.as_ref().unwrap_or(input.args);
+        let type_error = input.type_error.map(String::from);
+        let reading = Reading { message: decision.message.clone(), provider_id, type_error, usage };
+        let passport = input.passport.as_ref();
+        let decided = Self {
+            code: decision.code.clone(),
+            engine: ENGINE,
+            input_hash: reading.hash(&salt),
+            passport: passport
+                .map(|it| PassportSeen { hash: it.passport.digest(), status: it.status }),
+            rule: decision.rule.clone(),
+            subject: call.subject(&salt, args, input.facts, input.policy.map(|it| it.hash())),
+        };
+        let disclosure = Disclosure {
+            args: args.clone(),
+            asked: (*args != call.args).then(|| call.args.clone()),
+            caller: call.caller.clone(),
+            facts: input.facts.clone(),
+            reading,
+            salt,
+        };
+        (decided, disclosure)
+    }
+}
+
+impl Detail {
+    /// The decision's message, or the note's text.
+    pub fn text(&self) -> &str {
+        match self {
+            Self::Decision(disclosure) => &disclosure.reading.message,
+            Self::Note { text, .. } => text,
+        }
+    }
+
+    /// Whether these are the texts that the entry hashes.
+    pub fn fits(&self, body: &Body) -> bool {
+        match self {
+            Self::Decision(disclosure) => body.decision().is_some_and(|it| disclosure.fits(it)),
+            Self::Note { salt, text } => body.text_hash() == Some(salt.hide_text(text)),
+        }
+    }
+}
+
+impl Disclosure {
+    fn fits(&self, decided: &Decided) -> bool {
+        let Self { args, asked, caller, facts, reading, salt } = self;
+        let subject = Subject {
+            args_hash: salt.hide(args.digest()),
+            asked_hash: asked.as_ref().map(|asked| salt.hide(asked.digest())),
+            call: CallId::of(salt),
+            caller_context_hash: salt.hide(caller.digest()),
+            facts_hash: salt.hide(facts.digest()),
+            ..decided.subject.clone()
+        };
+        subject == decided.subject && reading.hash(salt) == decided.input_hash
+    }
+}
+
+impl Reading {
+    fn hash(&self, salt: &Salt) -> Digest {
+        salt.hide(Digest::labelled("permitslip/reading/1", &json::text_of(self)))
+    }
+}

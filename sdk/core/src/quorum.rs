@@ -1,0 +1,98 @@
+//! Which votes count on a request, and whether they are enough.
+
+use std::collections::BTreeMap;
+
+use crate::authority::folded;
+use crate::{ApprovalRule, Authority, Caller, Choice, Digest, RequestId, SignedVote, Subject};
+
+/// One request, with the rule and the approvers that its votes are held against.
+#[derive(Debug, Clone, Copy)]
+pub struct Poll<'a> {
+    /// The request.
+    pub request: RequestId,
+    /// What the request asks for.
+    pub subject: &'a Subject,
+    /// Who made the call.
+    pub caller: &'a Caller,
+    /// Who must approve.
+    pub rule: &'a ApprovalRule,
+    /// The approvers of the day.
+    pub authority: &'a Authority,
+}
+
+/// Why a vote does not count.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum VoteError {
+    /// It was signed for something else.
+    #[error("the vote was signed for another request, or for other arguments, facts or policy")]
+    OtherRequest,
+    /// The ledger does not know the voter.
+    #[error("{0:?} is not an approver; add them with `permitslip approver add`")]
+    NoApprover(String),
+    /// The proof is not the voter's.
+    #[error("the vote is not signed with a key of {0:?}")]
+    BadProof(String),
+    /// The rule asks for a group that the voter is not in.
+    #[error("{approver:?} is not in the group {group:?}, which must approve this call")]
+    WrongGroup {
+        /// The voter.
+        approver: String,
+        /// The group that the rule names.
+        group: String,
+    },
+    /// The voter is the agent, or the user it acts for.
+    #[error("{0:?} made this call, or it was made for them, so somebody else must decide")]
+    OwnCall(String),
+    /// The reason is too long, or is not the one that was signed.
+    #[error(
+        "the reason is not the signed one, or is longer than {} bytes",
+        crate::Vote::MAX_REASON
+    )]
+    BadReason,
+}
+
+impl Poll<'_> {
+    /// Checks that this person may vote here.
+    pub fn admits(&self, name: &str) -> Result<(), VoteError> {
+        let approver = self.authority.approver(name);
+        let approver = approver.ok_or_else(|| VoteError::NoApprover(name.into()))?;
+        let is = |other: &str| folded(other) == folded(name);
+        let is_user = self.caller.user.as_deref().is_some_and(is);
+        if is(&self.caller.agent) || (is_user && !self.rule.self_approval) {
+            return Err(VoteError::OwnCall(name.into()));
+        }
+        match &self.rule.group {
+            Some(group) if !approver.is_in(group) => {
+                Err(VoteError::WrongGroup { approver: name.into(), group: group.clone() })
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Checks that a vote is for this request, is proved, and comes from a person who may vote.
+    pub fn check(&self, signed: &SignedVote) -> Result<(), VoteError> {
+        let vote = &signed.vote;
+        if vote.request != self.request || vote.subject != *self.subject {
+            return Err(VoteError::OtherRequest);
+        }
+        self.admits(&vote.approver)?;
+        self.authority.check_proof(signed)
+    }
+
+    /// The approvals that count, one for each person.
+    pub fn approvals<'v>(&self, votes: &'v [SignedVote]) -> Vec<&'v SignedVote> {
+        let approving = votes.iter().filter(|signed| signed.vote.verdict == Choice::Approve);
+        let valid = approving.filter(|signed| self.check(signed).is_ok());
+        let by_person: BTreeMap<_, _> =
+            valid.map(|signed| (folded(&signed.vote.approver), signed)).collect();
+        by_person.into_values().collect()
+    }
+
+    /// The digests of the approvals, if they reach the quorum.
+    pub fn quorum(&self, votes: &[SignedVote]) -> Option<Vec<Digest>> {
+        let approvals = self.approvals(votes);
+        let enough = approvals.len() >= self.rule.quorum.max(1) as usize;
+        enough.then(|| approvals.iter().map(|signed| signed.vote.digest()).collect())
+    }
+}
