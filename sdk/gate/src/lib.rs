@@ -1,5 +1,61 @@
-//! The permitslip gate.
+//! The gate: the one place where calls are decided, approvals are counted and the ledger is written.
+//!
+//! Every door (Temporal, the command line) calls the same few methods of [`Gate`] and holds no rule
+//! of its own. Workers on Temporal use the `permitslip` crate, and need not call these.
+//!
+//! ```
+//! use permitslip_core::{Caller, Run};
+//! use permitslip_gate::{Ask, Authorized, NoFacts, PolicyFile, Report, Setup};
+//!
+//! # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! # let project = tempfile::tempdir()?;
+//! let gate = Setup::in_project(&project).create("operator").await?;
+//! let policy = "agents.releaser.tools = ['deploy']\n[tools.deploy]";
+//! gate.admin("operator").apply(&PolicyFile::parse(policy, project.path())?).await?;
+//!
+//! let run = Run { namespace: "default".into(), workflow_id: "release".into(), run_id: "1".into() };
+//! let ask = Ask::new(run, "1", "deploy", r#"{"env": "staging"}"#, Caller::agent("releaser"));
+//! let first = gate.authorize::<serde_json::Value>(ask.clone(), &NoFacts).await?;
+//! let Authorized::Run(permit) = first else { panic!("the policy allows this") };
+//! gate.finish(permit.attempt(), Report::Done("null".into())).await?;
+//!
+//! let again = gate.authorize::<serde_json::Value>(ask, &NoFacts).await?;
+//! assert!(matches!(again, Authorized::Ended(_)));
+//! # Ok(()) }
+//! ```
 
+mod active;
+mod admin;
+mod ask;
+mod attempt;
+mod authorize;
+mod clock;
 pub mod config;
+mod ending;
+mod error;
+mod keyring;
+mod outbox;
+mod permit;
+pub mod protocol;
+mod records;
+mod request;
+mod setup;
+mod store;
 
+pub use active::Active;
+pub use admin::{Admin, Plan};
+pub use ask::{Ask, Facts, FactsError, NoFacts};
+pub use attempt::Report;
+pub use authorize::Authorized;
+pub use clock::Clock;
 pub use config::{ConfigError, PolicyFile};
+pub use ending::{Ending, Omitted, Refusal};
+pub use error::{Error, Result};
+pub use keyring::{KeyFile, read_public_keys};
+pub use outbox::{Courier, Letter};
+pub use permit::{Attempt, Permit};
+pub use records::{Found, Records};
+pub use request::{Advanced, Event};
+pub use setup::{Gate, Setup};
+pub use store::entries::Record;
+pub use store::requests::Request;

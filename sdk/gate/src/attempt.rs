@@ -1,0 +1,205 @@
+//! What follows a permit: the tool's report, the caller giving up, and a person's finding.
+
+use std::time::Duration;
+
+use permitslip_core::{Body, CallId, Closed, Fate};
+use serde::{Deserialize, Serialize};
+
+use crate::store::Tx;
+use crate::store::calls::{self, CallRow, End, Lookup};
+use crate::{Ask, Attempt, Ending, Error, Gate, Refusal, Result, ending};
+
+/// How long a report waits for a store that is down, before its call is left unknown.
+const PATIENCE: Duration = Duration::from_secs(15 * 60);
+
+/// What a tool says about one attempt.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Report {
+    /// It did its work. Holds the result as JSON text.
+    Done(String),
+    /// Nothing happened, and another attempt may succeed.
+    Retry(String),
+    /// Nothing happened, and no attempt will succeed.
+    Declined(String),
+    /// It failed, and may have changed something. What it reserved stays reserved.
+    Failed(String),
+    /// It cannot say whether anything happened.
+    Unknown(String),
+}
+
+impl Report {
+    /// The largest result that the store keeps, in bytes.
+    pub const MAX_RESULT: usize = 16 << 20;
+
+    /// The most that is kept of an error's text, in bytes.
+    pub const MAX_ERROR: usize = 16 << 10;
+
+    fn parts(&self) -> (Fate, &str) {
+        let (fate, text) = match self {
+            Self::Done(result) if result.len() > Self::MAX_RESULT => return (Fate::Done, ""),
+            Self::Done(result) => return (Fate::Done, result),
+            Self::Retry(error) | Self::Declined(error) => (Fate::NoEffect, error),
+            Self::Failed(error) => (Fate::Failed, error),
+            Self::Unknown(error) => (Fate::Unknown, error),
+        };
+        (fate, text.split_at(text.floor_char_boundary(Self::MAX_ERROR)).0)
+    }
+}
+
+impl Gate {
+    /// Records an attempt's report, however late it comes, and gives the call's answer.
+    ///
+    /// `None` means that the call has not ended: dispatch it again. If the store is down, this keeps
+    /// trying for fifteen minutes, because nobody else knows the outcome.
+    pub async fn finish(&self, attempt: Attempt, report: Report) -> Result<Option<Ending>> {
+        let data = std::sync::Arc::new((attempt, report));
+        let (start, mut pause) = (tokio::time::Instant::now(), Duration::from_millis(50));
+        loop {
+            match self
+                .store
+                .write(data.clone(), |tx, data| Box::pin(tx.finish(data.0, &data.1)))
+                .await
+            {
+                Err(Error::Store(cause)) if start.elapsed() < PATIENCE => {
+                    tracing::warn!(call = %attempt.call, %cause, "cannot record an outcome yet");
+                    tokio::time::sleep(pause).await;
+                    pause = (pause * 2).min(Duration::from_secs(5));
+                }
+                finished => return finished,
+            }
+        }
+    }
+
+    /// Gives a call up: it gets no further permit. Says how it stands, as far as the store knows.
+    pub async fn settle(&self, ask: &Ask, reason: &str) -> Result<Ending> {
+        let reason = reason.split_at(reason.floor_char_boundary(Report::MAX_ERROR)).0;
+        let data = (Lookup::of(&ask.call), reason.to_owned());
+        self.store.write(data, |tx, (lookup, reason)| Box::pin(tx.settle(lookup, reason))).await
+    }
+
+    /// Records what a person found out about a call whose outcome is unknown.
+    ///
+    /// If nothing happened, what the call had reserved is released.
+    pub async fn resolve(
+        &self,
+        call: CallId,
+        happened: bool,
+        actor: &str,
+        reason: &str,
+    ) -> Result<()> {
+        let data = (call, happened, actor.to_owned(), reason.to_owned());
+        self.store
+            .write(data, |tx, (call, happened, actor, reason)| {
+                Box::pin(tx.resolve(*call, *happened, actor, reason))
+            })
+            .await
+    }
+}
+
+impl Tx {
+    async fn finish(
+        &mut self,
+        Attempt { call, number }: Attempt,
+        report: &Report,
+    ) -> Result<Option<Ending>> {
+        let mut row = calls::by_id(&mut self.db, call).await?;
+        if !row.progress.open.contains(&number) {
+            return ending::of(&mut self.db, &row).await;
+        }
+        let (fate, text) = report.parts();
+        let outcome = |text_hash| Body::Outcome { attempt: number, call, fate, text_hash };
+        let entry = self.note(row.salt()?, text, outcome).await?;
+        let progress = &mut row.progress;
+        progress.open.retain(|&open| open != number || fate == Fate::Unknown);
+        match fate {
+            // The first result stands. It also corrects a person who found that nothing happened.
+            Fate::Done if matches!(progress.end, Some(End::Done { .. })) => {}
+            Fate::Done => progress.end = Some(End::Done { entry }),
+            Fate::Failed => _ = progress.end.get_or_insert(End::Failed { entry }),
+            Fate::Unknown => row.due = Some(self.now),
+            Fate::NoEffect => {
+                progress.last_error = Some(entry);
+                progress.settled |= matches!(report, Report::Declined(_));
+                row.due = row.due.map(|due| if progress.settled { self.now } else { due });
+            }
+        }
+        let progress = &mut row.progress;
+        if fate == Fate::NoEffect && progress.open.is_empty() && progress.end.is_none() {
+            progress.end = progress.settled.then_some(End::Failed { entry });
+            self.set_released(&mut row, true).await?;
+        } else if matches!(fate, Fate::Done | Fate::Failed) {
+            self.set_released(&mut row, false).await?;
+        }
+        self.save_call(&row).await?;
+        match row.progress.end {
+            Some(End::Done { entry: first }) if first == entry => {
+                Ok(Some(ending::done(Some(text.into()))))
+            }
+            _ => ending::of(&mut self.db, &row).await,
+        }
+    }
+
+    async fn settle(&mut self, lookup: &Lookup, reason: &str) -> Result<Ending> {
+        let (mut row, _) = self.look_up(lookup).await?;
+        if let Some(ending) = ending::of(&mut self.db, &row).await? {
+            return Ok(ending);
+        }
+        if let Some(id) = row.progress.request {
+            let mut request = self.current_request(id).await?;
+            if request.closed().is_none() {
+                self.close(&mut request, Closed::Withdrawn, reason).await?;
+            }
+            row = calls::by_id(&mut self.db, row.id).await?;
+        }
+        if row.progress.end.is_none() {
+            let call = row.id;
+            let entry = self
+                .note(row.salt()?, reason, |text_hash| Body::Settlement { call, text_hash })
+                .await?;
+            let progress = &mut row.progress;
+            let never_ran = End::Refused { code: Refusal::WITHDRAWN.into(), entry };
+            let end = progress.last_error.map_or(never_ran, |entry| End::Failed { entry });
+            progress.end = progress.open.is_empty().then_some(end);
+            progress.settled = true;
+            row.due = Some(self.now);
+            self.save_call(&row).await?;
+        }
+        Ok(ending::of(&mut self.db, &row).await?.unwrap_or(Ending::Unknown(row.id)))
+    }
+
+    async fn resolve(
+        &mut self,
+        call: CallId,
+        happened: bool,
+        actor: &str,
+        reason: &str,
+    ) -> Result<()> {
+        let mut row = calls::by_id(&mut self.db, call).await?;
+        match row.due {
+            None => {
+                return Err(Error::Invalid(format!("the outcome of call {call} is not unknown")));
+            }
+            Some(due) if due > self.now => {
+                return Err(Error::Invalid(format!("call {call} may still report, until {due}")));
+            }
+            Some(_) => {}
+        }
+        let (actor, fate) = (actor.into(), if happened { Fate::Done } else { Fate::NoEffect });
+        let found = if happened { "it was done" } else { "nothing happened" };
+        let text = format!("a person found that {found}: {reason}");
+        let resolution = |text_hash| Body::Resolution { actor, call, fate, text_hash };
+        let entry = self.note(row.salt()?, &text, resolution).await?;
+        row.progress.end = Some(if happened { End::FoundDone } else { End::Failed { entry } });
+        self.set_released(&mut row, !happened).await?;
+        self.save_call(&row).await
+    }
+
+    /// Tells the caller that an attempt has not reported, and puts the call before people.
+    pub(crate) async fn leave_unknown(&mut self, row: &mut CallRow) -> Result<Ending> {
+        row.progress.settled = true;
+        row.due = Some(self.now);
+        self.save_call(row).await?;
+        Ok(Ending::Unknown(row.id))
+    }
+}

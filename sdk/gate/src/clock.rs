@@ -1,0 +1,25 @@
+//! The gate's clock.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, Ordering};
+use std::time::{Duration, SystemTime};
+
+use permitslip_core::Time;
+
+/// The system's clock. Its clones move together when a test skips time.
+#[derive(Debug, Clone, Default)]
+pub struct Clock {
+    skipped: Arc<AtomicI64>,
+}
+
+impl Clock {
+    /// The time.
+    pub fn now(&self) -> Time {
+        Time(Time::from(SystemTime::now()).0.saturating_add(self.skipped.load(Ordering::Relaxed)))
+    }
+
+    /// Moves the clock forward, for tests of expiry.
+    pub fn skip(&self, duration: Duration) {
+        self.skipped.fetch_add((Time(0) + duration).0, Ordering::Relaxed);
+    }
+}

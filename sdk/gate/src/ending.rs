@@ -1,0 +1,115 @@
+//! How a call ends: the answer that its caller gets, now and on every retry.
+
+use std::fmt;
+
+use permitslip_core::CallId;
+use serde::{Deserialize, Serialize};
+use sqlx::AnyConnection;
+
+use crate::Result;
+use crate::store::calls::{self, CallRow, End};
+use crate::store::entries::text_beside;
+
+/// A call's answer.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Ending {
+    /// The tool did its work. Holds its result as JSON text, or why that is not at hand.
+    Done(Result<String, Omitted>),
+    /// The tool did not run.
+    Refused(Refusal),
+    /// The tool ran and failed.
+    Failed(String),
+    /// The tool started and never reported. A person must find out, and resolve the call.
+    Unknown(CallId),
+}
+
+/// Why a call that is done comes without its result.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Omitted {
+    /// It is too large to hand back.
+    #[error("the tool finished, and its result is too large to return")]
+    TooLarge,
+    /// It was erased from the store.
+    #[error("the tool finished, and its result has since been erased")]
+    Erased,
+    /// The tool never reported it.
+    #[error("a person confirmed that the tool finished; its result was not recorded")]
+    Unreported,
+}
+
+/// A call did not run. Nothing happened.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Refusal {
+    /// A stable code: one of the constants here, or a policy's, such as `oap.limit_exceeded`.
+    pub code: String,
+    /// What to tell the model.
+    pub message: String,
+}
+
+impl Refusal {
+    /// An approver said no.
+    pub const REJECTED: &str = "permitslip.rejected";
+    /// Nobody decided before the deadline.
+    pub const EXPIRED: &str = "permitslip.expired";
+    /// The caller stopped waiting, or gave the call up.
+    pub const WITHDRAWN: &str = "permitslip.withdrawn";
+    /// The call was approved, and the approval ran out before the tool could do its work.
+    pub const APPROVAL_EXPIRED: &str = "permitslip.approval_expired";
+    /// The approval token is altered, forged, or another call's.
+    pub const TOKEN_INVALID: &str = "permitslip.token_invalid";
+    /// A call with other arguments or another user has taken the `once_per` key.
+    pub const CONFLICT: &str = "permitslip.conflict";
+    /// The call is too large to send.
+    pub const TOO_LARGE: &str = "permitslip.too_large";
+
+    /// A refusal.
+    pub fn new(code: impl Into<String>, message: impl Into<String>) -> Self {
+        Self { code: code.into(), message: message.into() }
+    }
+}
+
+impl fmt::Display for Refusal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} ({})", self.message, self.code)
+    }
+}
+
+impl std::error::Error for Refusal {}
+
+/// The answer of a call that can get no further permit.
+pub(crate) async fn of(db: &mut AnyConnection, row: &CallRow) -> Result<Option<Ending>> {
+    if let Some(End::Repeats { call }) = row.progress.end {
+        // Until the first call has ended, nobody knows what its repeat should be told.
+        let first = calls::by_id(db, call).await?;
+        return Ok(Some(own(db, &first).await?.unwrap_or(Ending::Unknown(call))));
+    }
+    own(db, row).await
+}
+
+/// No JSON text is empty, so the empty one stands for a result that was too large to keep.
+pub(crate) fn done(result: Option<String>) -> Ending {
+    let result = result.ok_or(Omitted::Erased);
+    Ending::Done(
+        result.and_then(|text| if text.is_empty() { Err(Omitted::TooLarge) } else { Ok(text) }),
+    )
+}
+
+async fn own(db: &mut AnyConnection, row: &CallRow) -> Result<Option<Ending>> {
+    let or_erased =
+        |text: Option<String>| text.unwrap_or_else(|| "the reason has been erased".into());
+    Ok(match &row.progress.end {
+        Some(End::Done { entry }) => Some(done(text_beside(db, *entry).await?)),
+        Some(End::FoundDone) => Some(Ending::Done(Err(Omitted::Unreported))),
+        Some(End::Failed { entry }) => {
+            Some(Ending::Failed(or_erased(text_beside(db, *entry).await?)))
+        }
+        Some(End::Refused { code, entry }) => {
+            Some(Ending::Refused(Refusal::new(code, or_erased(text_beside(db, *entry).await?))))
+        }
+        Some(End::Repeats { call }) => Some(Ending::Unknown(*call)),
+        None => row.progress.settled.then_some(Ending::Unknown(row.id)),
+    })
+}

@@ -1,0 +1,148 @@
+//! Key files, and the keys that one process holds.
+//!
+//! A key file is one line: a label, the key's role and 32 random bytes in hex. A key folder holds
+//! any number of `*.key` files, and `trusted.pub` with one registry public key on each line.
+
+use std::fs;
+use std::io::Write;
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
+use std::path::Path;
+
+use permitslip_core::{Authority, KeyId, KeyState, PublicKey, Role, SecretKey, ServerSecret};
+use zeroize::Zeroizing;
+
+use crate::{Error, Result};
+
+const LABEL: &str = "permitslip-secret-1";
+pub(crate) const TRUSTED: &str = "trusted.pub";
+
+/// The secret in one key file.
+pub struct KeyFile {
+    role: Role,
+    seed: Zeroizing<[u8; 32]>,
+}
+
+/// The keys in a key folder.
+#[derive(Debug)]
+pub(crate) struct Keyring {
+    pub trusted: Vec<PublicKey>,
+    signers: Vec<SecretKey>,
+    secrets: Vec<ServerSecret>,
+}
+
+impl KeyFile {
+    /// Makes a new key in a file that only its owner can read. It never overwrites.
+    pub fn create(path: &Path, role: Role) -> Result<Self> {
+        let key = Self { role, seed: Zeroizing::new(random()?) };
+        let hex = Zeroizing::new(const_hex::encode(key.seed.as_slice()));
+        write_new(path, &Zeroizing::new(format!("{LABEL} {} {}\n", role.name(), *hex)))?;
+        Ok(key)
+    }
+
+    /// Reads a key, unless others can read it too.
+    pub fn read(path: &Path) -> Result<Self> {
+        let mode = fs::metadata(path).map_err(about(path))?.permissions().mode();
+        if mode & 0o077 != 0 {
+            return Err(about(path)("other users can read this key; run `chmod 600` on it"));
+        }
+        let text = Zeroizing::new(fs::read_to_string(path).map_err(about(path))?);
+        Self::parse(&text).ok_or_else(|| about(path)("this is not a permitslip key file"))
+    }
+
+    fn parse(text: &str) -> Option<Self> {
+        let words: Vec<_> = text.trim_start_matches('\u{feff}').split_whitespace().collect();
+        let [LABEL, role, seed] = words[..] else { return None };
+        let role = serde_json::from_value(role.into()).ok()?;
+        Some(Self { role, seed: Zeroizing::new(const_hex::decode_to_array(seed).ok()?) })
+    }
+
+    /// What the key is for.
+    pub fn role(&self) -> Role {
+        self.role
+    }
+
+    /// The key that signs.
+    pub fn signer(&self) -> SecretKey {
+        SecretKey::from_seed(&self.seed)
+    }
+
+    /// The key as a server secret.
+    pub fn secret(&self) -> ServerSecret {
+        ServerSecret::from_seed(&self.seed)
+    }
+
+    /// What the ledger records about the key.
+    pub(crate) fn state(&self) -> KeyState {
+        match self.role {
+            role @ Role::Token => {
+                KeyState { id: self.secret().id(), public: None, retired: false, role }
+            }
+            role => KeyState::new(self.signer().public(), role),
+        }
+    }
+}
+
+impl Keyring {
+    pub fn load(folder: &Path) -> Result<Self> {
+        if !folder.exists() {
+            return Err(Error::NotSetUp(folder.into()));
+        }
+        let trusted = read_public_keys(&folder.join(TRUSTED))?;
+        let mut ring = Self { trusted, signers: Vec::new(), secrets: Vec::new() };
+        for item in fs::read_dir(folder).map_err(about(folder))? {
+            let path = item.map_err(about(folder))?.path();
+            if path.extension().is_some_and(|extension| extension == "key") {
+                match KeyFile::read(&path)? {
+                    key if key.role == Role::Token => ring.secrets.push(key.secret()),
+                    key => ring.signers.push(key.signer()),
+                }
+            }
+        }
+        Ok(ring)
+    }
+
+    /// A key of the first of these roles that this process can sign for.
+    pub fn signer(&self, roles: &[Role], authority: &Authority) -> Result<&SecretKey> {
+        let of = |&role| self.signers.iter().find(|key| is_current(authority, key.id(), role));
+        roles.iter().find_map(of).ok_or(Error::NoKey(roles.first().copied().unwrap_or(Role::Gate)))
+    }
+
+    /// The server secret that makes new tokens.
+    pub fn minting_secret(&self, authority: &Authority) -> Result<&ServerSecret> {
+        let current = self.secrets.iter().find(|it| is_current(authority, it.id(), Role::Token));
+        current.ok_or(Error::NoKey(Role::Token))
+    }
+
+    pub fn secret(&self, id: KeyId) -> Result<&ServerSecret> {
+        self.secrets.iter().find(|secret| secret.id() == id).ok_or(Error::NoSecret(id))
+    }
+}
+
+/// Reads a file with one public key on each line. Blank lines and lines from `#` are skipped.
+pub fn read_public_keys(path: &Path) -> Result<Vec<PublicKey>> {
+    let text = fs::read_to_string(path).map_err(about(path))?;
+    let lines = text.trim_start_matches('\u{feff}').lines().map(str::trim).zip(1..);
+    let keys = lines.filter(|(line, _)| !line.is_empty() && !line.starts_with('#'));
+    keys.map(|(line, n)| line.parse().map_err(|error| about(path)(format!("line {n}: {error}"))))
+        .collect()
+}
+
+fn is_current(authority: &Authority, id: KeyId, role: Role) -> bool {
+    authority.key(id).is_some_and(|key| key.role == role && !key.retired)
+}
+
+pub(crate) fn write_new(path: &Path, text: &str) -> Result<()> {
+    let opened = fs::OpenOptions::new().write(true).create_new(true).mode(0o600).open(path);
+    let mut file = opened.map_err(about(path))?;
+    file.write_all(text.as_bytes()).and_then(|()| file.sync_all()).map_err(about(path))
+}
+
+pub(crate) fn about<E: ToString>(path: &Path) -> impl Fn(E) -> Error {
+    move |cause| Error::KeyFile { path: path.into(), cause: cause.to_string() }
+}
+
+pub(crate) fn random<const N: usize>() -> Result<[u8; N]> {
+    let mut bytes = [0; N];
+    getrandom::fill(&mut bytes)?;
+    Ok(bytes)
+}

@@ -1,0 +1,116 @@
+//! The outbox: letters are written with the change that they announce, and delivered at least once.
+
+use std::convert::Infallible;
+use std::time::Duration;
+
+use futures::StreamExt;
+
+use crate::keyring::random;
+use crate::store::Tx;
+use crate::{Gate, Result};
+
+/// How often to look for letters that other processes wrote.
+const POLL: Duration = Duration::from_millis(100);
+
+/// How long one try may take. Until then no other courier takes the letter.
+const LEASE: Duration = Duration::from_secs(10);
+
+/// The longest pause between two tries of a letter.
+const MAX_PAUSE: Duration = Duration::from_secs(30);
+
+/// One message.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Letter {
+    /// The same on every try.
+    pub id: String,
+    /// Where it goes, in the channel's own terms.
+    pub address: String,
+    /// What it says.
+    pub text: String,
+    tries: i64,
+}
+
+/// Takes the letters of one channel out of the system.
+pub trait Courier: Sync {
+    /// The channel that it serves.
+    fn channel(&self) -> String;
+
+    /// Delivers a letter. After an error it is tried again, so one that has nowhere to go is `Ok`.
+    fn send(&self, letter: &Letter) -> impl Future<Output = Result<(), String>> + Send;
+}
+
+impl Gate {
+    /// Delivers a channel's letters for as long as it is polled. Any number of processes may do so.
+    pub async fn deliver(&self, courier: &impl Courier) -> Infallible {
+        loop {
+            let posted = self.store.posted.notified();
+            match self.deliver_due(courier).await {
+                Ok(0) => _ = tokio::time::timeout(POLL, posted).await,
+                Ok(_) => {}
+                Err(cause) => {
+                    tracing::warn!(%cause, "cannot read the outbox");
+                    tokio::time::sleep(POLL * 10).await;
+                }
+            }
+        }
+    }
+
+    /// Tries some letters that are due, and says how many.
+    async fn deliver_due(&self, courier: &impl Courier) -> Result<usize> {
+        let sql = "SELECT id, address, text, tries FROM outbox WHERE channel = $1 AND due <= $2 ORDER BY due LIMIT 32";
+        let query = sqlx::query_as(sql).bind(courier.channel()).bind(self.now().0);
+        let rows: Vec<(String, String, String, i64)> =
+            query.fetch_all(&mut *self.store.reader().await?).await?;
+        let count = rows.len();
+        let letters =
+            rows.into_iter().map(|(id, address, text, tries)| Letter { id, address, text, tries });
+        let tried = futures::stream::iter(letters).map(|letter| self.try_letter(courier, letter));
+        let tried: Vec<_> = tried.buffer_unordered(count.max(1)).collect().await;
+        tried.into_iter().collect::<Result<()>>().map(|()| count)
+    }
+
+    async fn try_letter(&self, courier: &impl Courier, mut letter: Letter) -> Result<()> {
+        if !self.postpone(&letter, LEASE).await? {
+            return Ok(());
+        }
+        letter.tries += 1;
+        let sent = tokio::time::timeout(LEASE, courier.send(&letter)).await;
+        if let Err(cause) = sent.unwrap_or_else(|_| Err("it took too long".into())) {
+            tracing::warn!(channel = courier.channel(), %cause, "a letter is not delivered yet");
+            let pause = POLL * (1 << (letter.tries / 2).clamp(0, 16));
+            return self.postpone(&letter, pause.min(MAX_PAUSE)).await.map(drop);
+        }
+        self.store
+            .write(letter.id, |tx, id| {
+                Box::pin(async move {
+                    sqlx::query("DELETE FROM outbox WHERE id = $1")
+                        .bind(id)
+                        .execute(tx.writing())
+                        .await?;
+                    Ok(())
+                })
+            })
+            .await
+    }
+
+    /// Makes a letter due later, unless another courier has touched it since it was read.
+    async fn postpone(&self, letter: &Letter, pause: Duration) -> Result<bool> {
+        self.store.write((letter.id.clone(), letter.tries, pause), |tx, (id, tries, pause)| Box::pin(async move {
+            let query = sqlx::query("UPDATE outbox SET due = $1, tries = tries + 1 WHERE id = $2 AND tries = $3");
+            let query = query.bind((tx.now + *pause).0).bind(id).bind(*tries);
+            Ok(query.execute(tx.writing()).await?.rows_affected() == 1)
+        })).await
+    }
+}
+
+impl Tx {
+    pub(crate) async fn post(&mut self, channel: &str, address: &str, text: String) -> Result<()> {
+        let query = sqlx::query("INSERT INTO outbox VALUES ($1, $2, $3, $4, $5, $5, 0)");
+        let query =
+            query.bind(const_hex::encode(random::<16>()?)).bind(channel).bind(address).bind(text);
+        query.bind(self.now.0).execute(self.writing()).await?;
+        self.posted = true;
+        Ok(())
+    }
+}

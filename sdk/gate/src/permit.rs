@@ -1,0 +1,92 @@
+//! The capability to run a tool once.
+
+use permitslip_core::{Args, CallId, Caller, SignedPermit};
+use serde::{Deserialize, Serialize};
+
+/// Allows one attempt of one call. It exists only once its ledger entry is committed.
+///
+/// A tool reads its arguments from here and from nowhere else, so it cannot run without one:
+///
+/// ```
+/// fn cents(permit: &permitslip_gate::Permit<u64>) -> u64 {
+///     *permit.args()
+/// }
+/// ```
+///
+/// Only the gate can make one. It cannot be built,
+///
+/// ```compile_fail,E0451
+/// use permitslip_gate::Permit;
+///
+/// fn forge(real: Permit<u64>) -> Permit<u64> {
+///     Permit { typed: 1_000_000, ..real }
+/// }
+/// ```
+///
+/// read from JSON,
+///
+/// ```compile_fail,E0277
+/// let forged: permitslip_gate::Permit<u64> = serde_json::from_str("{}").unwrap();
+/// ```
+///
+/// or copied:
+///
+/// ```compile_fail,E0599
+/// fn twice(real: permitslip_gate::Permit<u64>) {
+///     real.clone();
+/// }
+/// ```
+#[derive(Debug)]
+pub struct Permit<A> {
+    pub(crate) typed: A,
+    pub(crate) args: Args,
+    pub(crate) facts: Args,
+    pub(crate) attempt: Attempt,
+    pub(crate) signed: SignedPermit,
+}
+
+/// One attempt of one call: what an outcome is reported for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Attempt {
+    /// The call.
+    pub call: CallId,
+    /// The attempt's number, from 1, as the store counts.
+    pub number: u32,
+}
+
+impl<A> Permit<A> {
+    /// The arguments that were checked.
+    pub fn args(&self) -> &A {
+        &self.typed
+    }
+
+    /// The same arguments as canonical JSON.
+    pub fn canonical_args(&self) -> &Args {
+        &self.args
+    }
+
+    /// The facts that the decision rests on.
+    pub fn facts(&self) -> &Args {
+        &self.facts
+    }
+
+    /// Who made the call.
+    pub fn caller(&self) -> &Caller {
+        &self.signed.caller
+    }
+
+    /// A key to hand to the system that the tool acts on. It is the same on every attempt of a call.
+    pub fn idempotency_key(&self) -> String {
+        self.attempt.call.to_string()
+    }
+
+    /// Which attempt this is.
+    pub fn attempt(&self) -> Attempt {
+        self.attempt
+    }
+
+    /// The signed entry, which a third party can verify with the gate's public key.
+    pub fn signed(&self) -> &SignedPermit {
+        &self.signed
+    }
+}

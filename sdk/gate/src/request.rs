@@ -1,0 +1,299 @@
+//! A request's life: it opens, collects votes, and leaves the waiting state once.
+
+use permitslip_core::{
+    ApprovalRule, Authority, Body, CastVote, Choice, Closed, Decided, Detail, Disclosure, KeyId,
+    Poll, RequestId, SignedVote, Time, Vote, VoteError, json,
+};
+use serde::{Deserialize, Serialize};
+
+use crate::keyring::random;
+use crate::store::Tx;
+use crate::store::calls::{self, End};
+use crate::store::requests::{self, Progress};
+use crate::{Ending, Error, Gate, Refusal, Request, Result, ending, protocol};
+
+/// What has happened to the workflow that waits for a request.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Event {
+    /// It started, and can take signals.
+    Opened,
+    /// Signals came. Those that are valid votes on this request count; the others change nothing.
+    Signals(Vec<String>),
+    /// The time that it was told to wait for came.
+    Timer,
+    /// Nobody waits for it any more.
+    Cancelled,
+}
+
+/// What the workflow does next.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Advanced {
+    /// Wait for a signal, or for this time.
+    WaitUntil(Time),
+    /// Dispatch the call with this approval token.
+    Approved(String),
+    /// The call is over.
+    Refused(Refusal),
+    /// Dispatch the call without a token, to have it decided afresh.
+    Void,
+}
+
+impl Gate {
+    /// Takes in what a request's workflow saw, and says what it does next. A closed request always
+    /// gets the same answer.
+    pub async fn advance(
+        &self,
+        request: RequestId,
+        event: Event,
+        workflow_time: Time,
+    ) -> Result<Advanced> {
+        if let Event::Signals(signals) = &event {
+            let votes =
+                signals.iter().filter_map(|text| serde_json::from_str::<CastVote>(text).ok());
+            for vote in votes.filter(|vote| vote.signed.vote.request == request) {
+                match self.vote(vote).await {
+                    Ok(_) | Err(Error::Closed(_)) => {}
+                    Err(Error::Vote(cause)) => {
+                        tracing::warn!(%request, %cause, "a signal's vote does not count")
+                    }
+                    Err(error) => return Err(error),
+                }
+            }
+        }
+        let data = (request, event, workflow_time);
+        self.store
+            .write(data, |tx, (id, event, time)| Box::pin(tx.advance(*id, event, *time)))
+            .await
+    }
+
+    /// Verifies, records and counts a vote, and gives the request as it then stands.
+    ///
+    /// Once this returns, the vote counts, whether or not Temporal is up. Sending it again does no harm.
+    pub async fn vote(&self, vote: CastVote) -> Result<Request> {
+        self.store.write(vote, |tx, vote| Box::pin(tx.vote(vote))).await
+    }
+}
+
+impl Request {
+    /// How the request ended, unless it waits.
+    pub fn closed(&self) -> Option<Closed> {
+        self.progress.closed
+    }
+
+    /// Who must approve.
+    pub fn rule(&self) -> &ApprovalRule {
+        &self.progress.rule
+    }
+
+    /// The votes that were recorded.
+    pub fn votes(&self) -> &[SignedVote] {
+        &self.progress.votes
+    }
+
+    /// The request as these approvers would vote on it.
+    pub fn poll<'a>(&'a self, authority: &'a Authority) -> Result<Poll<'a>> {
+        let (subject, caller) = (&self.decision.subject, &self.disclosure()?.caller);
+        Ok(Poll { request: self.id, subject, caller, rule: self.rule(), authority })
+    }
+
+    /// The vote for an approver to sign with the credential `key_id`.
+    pub fn draft(
+        &self,
+        approver: &str,
+        key_id: KeyId,
+        verdict: Choice,
+        reason: &str,
+        time: Time,
+    ) -> Result<Vote> {
+        let (subject, reason_hash) =
+            (self.decision.subject.clone(), self.disclosure()?.salt.hide_text(reason));
+        Ok(Vote {
+            approver: approver.into(),
+            key_id,
+            reason_hash,
+            request: self.id,
+            subject,
+            time,
+            verdict,
+        })
+    }
+
+    fn disclosure(&self) -> Result<&Disclosure> {
+        self.shown.as_ref().ok_or_else(|| Error::Invalid(format!("request {} was erased", self.id)))
+    }
+}
+
+impl Tx {
+    pub(crate) async fn open_request(
+        &mut self,
+        decision: Decided,
+        shown: Disclosure,
+        rule: ApprovalRule,
+    ) -> Result<Request> {
+        let (id, deadline) = (RequestId(random()?), self.now + rule.within);
+        let body = Body::Escalation { deadline, decision: decision.clone(), request: id };
+        let (entry, _) = self.append(body, Some(Detail::Decision(shown.clone()))).await?;
+        let progress =
+            Progress { rule, opened: false, votes: Vec::new(), closed: None, minted: None };
+        let request = Request {
+            id,
+            asked: self.now,
+            deadline,
+            decision,
+            shown: Some(shown),
+            entry,
+            progress,
+        };
+        self.save_request(&request).await?;
+        Ok(request)
+    }
+
+    /// The request, closed first if its deadline has passed.
+    pub(crate) async fn current_request(&mut self, id: RequestId) -> Result<Request> {
+        let mut request = requests::by_id(&mut self.db, id).await?;
+        if request.closed().is_none() && self.now >= request.deadline {
+            let reason = format!("nobody approved this call before {}", request.deadline);
+            self.close(&mut request, Closed::Expired, &reason).await?;
+        }
+        Ok(request)
+    }
+
+    /// Closes a request, and wakes its workflow if that still waits.
+    pub(crate) async fn close(
+        &mut self,
+        request: &mut Request,
+        state: Closed,
+        reason: &str,
+    ) -> Result<()> {
+        if request.closed().is_none() {
+            self.signal(request, protocol::wake_signal(request.id)).await?;
+        }
+        self.conclude(request, state, reason).await
+    }
+
+    /// Records how a request ended. Unless it is approved or void, that ends its call too.
+    async fn conclude(&mut self, request: &mut Request, state: Closed, reason: &str) -> Result<()> {
+        let (id, call) = (request.id, request.decision.subject.call);
+        let closure = |text_hash| Body::Closure { call, request: id, state, text_hash };
+        let entry = self.note(request.disclosure()?.salt, reason, closure).await?;
+        request.progress.closed = Some(state);
+        self.save_request(request).await?;
+        let code = match state {
+            Closed::Rejected => Refusal::REJECTED,
+            Closed::Expired => Refusal::EXPIRED,
+            Closed::Withdrawn => Refusal::WITHDRAWN,
+            Closed::Approved | Closed::Void => return Ok(()),
+        };
+        let mut row = calls::by_id(&mut self.db, call).await?;
+        row.progress.end.get_or_insert(End::Refused { code: code.into(), entry });
+        self.save_call(&row).await
+    }
+
+    async fn advance(
+        &mut self,
+        id: RequestId,
+        event: &Event,
+        workflow_time: Time,
+    ) -> Result<Advanced> {
+        let mut request = self.current_request(id).await?;
+        if request.closed().is_none() && *event == Event::Cancelled {
+            self.conclude(
+                &mut request,
+                Closed::Withdrawn,
+                "the workflow stopped waiting for approval",
+            )
+            .await?;
+        }
+        match request.closed() {
+            None => {
+                if !std::mem::replace(&mut request.progress.opened, true) {
+                    self.save_request(&request).await?;
+                }
+                Ok(Advanced::WaitUntil(request.deadline))
+            }
+            Some(Closed::Approved) if request.shown.is_some() => {
+                self.mint(request, workflow_time).await
+            }
+            Some(Closed::Approved | Closed::Void) => Ok(Advanced::Void),
+            Some(Closed::Rejected | Closed::Expired | Closed::Withdrawn) => {
+                let row = calls::by_id(&mut self.db, request.decision.subject.call).await?;
+                match ending::of(&mut self.db, &row).await? {
+                    Some(Ending::Refused(refusal)) => Ok(Advanced::Refused(refusal)),
+                    _ => Ok(Advanced::Void),
+                }
+            }
+        }
+    }
+
+    async fn mint(&mut self, mut request: Request, workflow_time: Time) -> Result<Advanced> {
+        let (exp, key_id) = match request.progress.minted {
+            Some(minted) => minted,
+            None => {
+                let exp =
+                    workflow_time.min(self.now).min(request.deadline) + request.rule().valid_for;
+                let minted = (exp, self.keys.minting_secret(self.active.authority())?.id());
+                request.progress.minted = Some(minted);
+                self.save_request(&request).await?;
+                minted
+            }
+        };
+        let (shown, subject) = (request.disclosure()?, request.decision.subject.clone());
+        let token =
+            self.keys.secret(key_id)?.mint(request.id, subject, &shown.caller, shown.salt, exp);
+        Ok(Advanced::Approved(token.to_string()))
+    }
+
+    async fn vote(&mut self, cast: &CastVote) -> Result<Request> {
+        let CastVote { reason, signed } = cast;
+        let mut request = requests::by_id(&mut self.db, signed.vote.request).await?;
+        if request.votes().contains(signed) {
+            return Ok(request);
+        }
+        if let Some(state) =
+            request.closed().or((self.now >= request.deadline).then_some(Closed::Expired))
+        {
+            return Err(Error::Closed(state));
+        }
+        let (active, salt, vote) = (self.active.clone(), request.disclosure()?.salt, &signed.vote);
+        let poll = request.poll(active.authority())?;
+        poll.check(signed)?;
+        if reason.len() > Vote::MAX_REASON || salt.hide_text(reason) != vote.reason_hash {
+            return Err(VoteError::BadReason.into());
+        }
+        let person = |it: &SignedVote| active.authority().approver(&it.vote.approver);
+        let has_approved =
+            poll.approvals(request.votes()).into_iter().any(|it| person(it) == person(signed));
+        if has_approved && vote.verdict == Choice::Approve {
+            return Ok(request);
+        }
+        self.append(Body::Vote(signed.clone()), Some(Detail::Note { salt, text: reason.clone() }))
+            .await?;
+        request.progress.votes.push(signed.clone());
+        if vote.verdict == Choice::Reject {
+            let said = if reason.is_empty() { String::new() } else { format!(": {reason}") };
+            self.conclude(
+                &mut request,
+                Closed::Rejected,
+                &format!("an approver rejected this call{said}"),
+            )
+            .await?;
+        } else if request.poll(active.authority())?.quorum(request.votes()).is_some() {
+            self.conclude(&mut request, Closed::Approved, "the votes reached the quorum").await?;
+        } else {
+            self.save_request(&request).await?;
+        }
+        self.signal(&request, json::text_of(cast)).await?;
+        Ok(request)
+    }
+
+    /// Posts a signal to the request's workflow. One that has yet to open will ask by itself.
+    async fn signal(&mut self, request: &Request, text: String) -> Result<()> {
+        if !request.progress.opened {
+            return Ok(());
+        }
+        let channel = protocol::channel(&request.decision.subject.run.namespace);
+        self.post(&channel, &protocol::workflow_id(request.id), text).await
+    }
+}

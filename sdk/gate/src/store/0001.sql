@@ -1,0 +1,76 @@
+-- The one row that every writer locks. `changed` is the index of the last change of authority.
+CREATE TABLE head (
+    state TEXT NOT NULL,
+    changed BIGINT NOT NULL
+);
+
+-- The ledger. `nodes` are the Merkle nodes that the entry completes; `detail` can be erased.
+CREATE TABLE entries (
+    idx BIGINT PRIMARY KEY,
+    kind TEXT NOT NULL,
+    time BIGINT NOT NULL,
+    call_id TEXT,
+    text TEXT NOT NULL,
+    sig TEXT NOT NULL,
+    nodes TEXT NOT NULL,
+    detail TEXT
+);
+CREATE INDEX entries_of_call ON entries (call_id);
+CREATE INDEX changes ON entries (idx) WHERE kind = 'change';
+
+-- Every policy and passport that was ever active, by hash.
+CREATE TABLE documents (
+    hash TEXT PRIMARY KEY,
+    text TEXT NOT NULL
+);
+
+-- `due` is set while an attempt has not reported. Once it has passed, the outcome is unknown.
+CREATE TABLE calls (
+    identity TEXT PRIMARY KEY,
+    id TEXT NOT NULL UNIQUE,
+    likeness TEXT NOT NULL,
+    salt TEXT,
+    due BIGINT,
+    progress TEXT NOT NULL
+);
+CREATE INDEX unreported_calls ON calls (likeness) WHERE due IS NOT NULL;
+
+-- `entry` is the escalation, which holds what is asked.
+CREATE TABLE requests (
+    id TEXT PRIMARY KEY,
+    entry BIGINT NOT NULL,
+    state TEXT NOT NULL,
+    deadline BIGINT NOT NULL,
+    tool TEXT NOT NULL,
+    workflow_id TEXT NOT NULL,
+    progress TEXT NOT NULL
+);
+CREATE INDEX requests_by_state ON requests (state, entry);
+CREATE INDEX requests_of_workflow ON requests (workflow_id, state);
+
+-- The `once_per` keys that are taken. `sameness` covers the arguments and the user.
+CREATE TABLE claims (
+    claim TEXT PRIMARY KEY,
+    call_id TEXT NOT NULL,
+    sameness TEXT NOT NULL
+);
+
+-- What is reserved of each budget. `total` is an exact decimal.
+CREATE TABLE budgets (
+    counter TEXT NOT NULL,
+    bucket BIGINT NOT NULL,
+    total TEXT NOT NULL,
+    PRIMARY KEY (counter, bucket)
+);
+
+-- Letters that a courier has yet to deliver.
+CREATE TABLE outbox (
+    id TEXT PRIMARY KEY,
+    channel TEXT NOT NULL,
+    address TEXT NOT NULL,
+    text TEXT NOT NULL,
+    written BIGINT NOT NULL,
+    due BIGINT NOT NULL,
+    tries BIGINT NOT NULL
+);
+CREATE INDEX outbox_by_channel ON outbox (channel, due);

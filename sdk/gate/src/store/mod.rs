@@ -1,0 +1,85 @@
+//! The store: SQLite on one machine, PostgreSQL on many, through the same statements.
+
+pub(crate) mod budgets;
+pub(crate) mod calls;
+pub(crate) mod entries;
+mod location;
+pub(crate) mod requests;
+mod writer;
+
+use std::str::FromStr;
+use std::sync::Arc;
+
+use futures::future::BoxFuture;
+use permitslip_core::Head;
+use serde::de::DeserializeOwned;
+use sqlx::pool::PoolConnection;
+use sqlx::{Any, AnyConnection, AnyPool};
+use tokio::sync::{Mutex, Notify};
+
+pub(crate) use location::Location;
+pub(crate) use writer::Tx;
+use writer::Writer;
+
+use crate::keyring::Keyring;
+use crate::{Active, Clock, Error, Result};
+
+pub(crate) struct Store {
+    pub keys: Arc<Keyring>,
+    pub clock: Clock,
+    /// Rung when this process commits a letter, so that its couriers need not wait for their poll.
+    pub posted: Arc<Notify>,
+    writer: Writer,
+    readers: AnyPool,
+    active: Mutex<Arc<Active>>,
+}
+
+impl Store {
+    pub async fn open(location: Location, keys: Arc<Keyring>, clock: Clock) -> Result<Self> {
+        location.migrate().await?;
+        let (readers, posted) = (location.pool(), Arc::new(Notify::new()));
+        let active = Mutex::new(Arc::new(Active::trusting(&keys.trusted)));
+        let writer = Writer::spawn(location, keys.clone(), clock.clone(), posted.clone());
+        Ok(Self { keys, clock, posted, writer, readers, active })
+    }
+
+    /// Runs `job` under the ledger's lock, and answers once what it wrote is durable.
+    ///
+    /// Jobs share a transaction. When one fails after writing, the others are run again, so a job
+    /// has no effect but through its `Tx`.
+    pub async fn write<D: Send + Sync + 'static, T: Send + 'static>(
+        &self,
+        data: D,
+        job: for<'a> fn(&'a mut Tx, &'a D) -> BoxFuture<'a, Result<T>>,
+    ) -> Result<T> {
+        self.writer.submit(data, job).await
+    }
+
+    /// A connection that takes no lock.
+    pub async fn reader(&self) -> Result<PoolConnection<Any>> {
+        Ok(self.readers.acquire().await?)
+    }
+
+    pub async fn active(&self) -> Result<Arc<Active>> {
+        let mut active = self.active.lock().await;
+        let mut db = self.reader().await?;
+        let (_, changed) = head(&mut db).await?;
+        *active = active.at(changed, &self.keys.trusted, &mut db).await?;
+        Ok(active.clone())
+    }
+}
+
+/// The ledger's head, and the index of its last change.
+pub(crate) async fn head(db: &mut AnyConnection) -> Result<(Head, i64)> {
+    let query = sqlx::query_as("SELECT state, changed FROM head");
+    let (state, changed): (String, i64) = query.fetch_one(db).await?;
+    Ok((from_json(&state)?, changed))
+}
+
+fn from_json<T: DeserializeOwned>(column: &str) -> Result<T> {
+    serde_json::from_str(column).map_err(Error::damaged)
+}
+
+pub(crate) fn parsed<T: FromStr<Err: ToString>>(column: &str) -> Result<T> {
+    column.parse().map_err(Error::damaged)
+}
