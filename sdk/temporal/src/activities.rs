@@ -1,0 +1,112 @@
+//! The activities, which carry a workflow's words to the gate and hold no rule of their own.
+
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use futures::TryStreamExt;
+use permitslip_core::{Run, json};
+use permitslip_gate::{Advanced, Ask, Ending, Omitted, Refusal};
+use temporalio_client::UntypedWorkflow;
+use temporalio_common::data_converters::{ActivitySerializationContext, SerializationContextData};
+use temporalio_common::protos::temporal::api::history::v1::history_event::Attributes;
+use temporalio_macros::activities;
+use temporalio_sdk::ApplicationFailure;
+use temporalio_sdk::activities::{ActivityContext, ActivityError};
+
+use crate::Tools;
+use crate::courier::Running;
+use crate::protocol::{Advance, DISPATCH, Dispatch, Dispatched, MAX_PAYLOAD, Settle};
+
+pub(crate) struct Activities {
+    pub tools: Tools,
+    pub _courier: Running,
+}
+
+#[activities]
+impl Activities {
+    #[activity(name = "permitslip.dispatch.v1")]
+    pub(crate) async fn dispatch(
+        self: Arc<Self>,
+        ctx: ActivityContext,
+        input: Dispatch,
+    ) -> Result<Dispatched, ActivityError> {
+        let step = input.step.clone().unwrap_or_else(|| ctx.info().activity_id.clone());
+        Ok(match self.tools.attempt(&ctx, ask(&ctx, &step, input)).await? {
+            Dispatched::Ended(ending) => Dispatched::Ended(within_limit(ending)),
+            waiting => waiting,
+        })
+    }
+
+    #[activity(name = "permitslip.settle.v1")]
+    pub(crate) async fn settle(
+        self: Arc<Self>,
+        ctx: ActivityContext,
+        input: Settle,
+    ) -> Result<Ending, ActivityError> {
+        let Settle { dispatch, reason } = input;
+        let step = match dispatch.step.clone() {
+            None => find_step(&ctx, &dispatch.ticket).await?,
+            step => step,
+        };
+        let Some(step) = step else {
+            return Ok(Ending::Refused(Refusal::new(Refusal::WITHDRAWN, reason)));
+        };
+        Ok(within_limit(self.tools.gate.settle(&ask(&ctx, &step, dispatch), &reason).await?))
+    }
+
+    #[activity(name = "permitslip.advance.v1")]
+    pub(crate) async fn advance(
+        self: Arc<Self>,
+        _ctx: ActivityContext,
+        input: Advance,
+    ) -> Result<Advanced, ActivityError> {
+        Ok(self.tools.gate.advance(input.request, input.event, input.time).await?)
+    }
+}
+
+/// The namespace and the workflow id are the server's word, so a token fits no other workflow.
+fn ask(ctx: &ActivityContext, step: &str, input: Dispatch) -> Ask {
+    let info = ctx.info();
+    let workflow_id = info.workflow_id.clone().unwrap_or_default();
+    let run = Run { namespace: info.namespace.clone(), run_id: input.run_id, workflow_id };
+    let mut ask = Ask::new(run, step, &input.tool, &input.args, input.caller);
+    (ask.token, ask.provider_id) = (input.token, input.provider_id);
+    if let Some(deadline) = info.deadline {
+        ask.lease = deadline.duration_since(SystemTime::now()).unwrap_or_default();
+    }
+    ask
+}
+
+/// The activity id of the dispatch that holds this ticket, unless it was never scheduled. A
+/// cancelled activity does not tell its workflow its id.
+async fn find_step(ctx: &ActivityContext, ticket: &str) -> Result<Option<String>, ActivityError> {
+    let (client, context) =
+        (ctx.client(), SerializationContextData::Activity(ActivitySerializationContext::new()));
+    let workflow = ctx.workflow_handle::<UntypedWorkflow>();
+    let workflow = workflow
+        .ok_or_else(|| ApplicationFailure::non_retryable("only a workflow can settle a call"))?;
+    let mut history = workflow.fetch_history(Default::default());
+    while let Some(event) = history.try_next().await? {
+        if let Some(Attributes::ActivityTaskScheduledEventAttributes(activity)) = event.attributes
+            && activity.activity_type.is_some_and(|it| it.name == DISPATCH)
+        {
+            let payloads = activity.input.unwrap_or_default().payloads;
+            let input: Dispatch =
+                client.options().data_converter.from_payloads(&context, payloads).await?;
+            if input.ticket == ticket {
+                return Ok(Some(activity.activity_id));
+            }
+        }
+    }
+    Ok(None)
+}
+
+/// A payload over Temporal's limit would wedge the workflow. The store still has the result.
+fn within_limit(ending: Ending) -> Ending {
+    match &ending {
+        Ending::Done(Ok(result)) if json::text_of(result).len() > MAX_PAYLOAD => {
+            Ending::Done(Err(Omitted::TooLarge))
+        }
+        _ => ending,
+    }
+}

@@ -1,0 +1,37 @@
+//! Carries recorded votes from the outbox to their workflows, as signals.
+
+use permitslip_gate::{Courier, Gate, Letter, protocol};
+use temporalio_client::errors::WorkflowInteractionError;
+use temporalio_client::{Client, NamespacedClient, UntypedSignal, UntypedWorkflow};
+use temporalio_common::data_converters::RawValue;
+use temporalio_common::protos::temporal::api::common::v1::Payload;
+use tokio::task::JoinSet;
+
+/// The courier's task, which ends when this is dropped.
+pub(crate) type Running = JoinSet<std::convert::Infallible>;
+
+struct Signals(Client);
+
+pub(crate) fn spawn(gate: Gate, client: Client) -> Running {
+    let mut running = JoinSet::new();
+    running.spawn(async move { gate.deliver(&Signals(client)).await });
+    running
+}
+
+impl Courier for Signals {
+    fn channel(&self) -> String {
+        protocol::channel(&self.0.namespace())
+    }
+
+    async fn send(&self, letter: &Letter) -> Result<(), String> {
+        let metadata = [("encoding".into(), b"json/plain".into())].into();
+        let payload = Payload { metadata, data: letter.text.clone().into(), ..Default::default() };
+        let workflow = self.0.get_workflow_handle::<UntypedWorkflow>(&letter.address);
+        let signal = UntypedSignal::new(protocol::SIGNAL);
+        match workflow.signal(signal, RawValue::new(vec![payload]), Default::default()).await {
+            // A workflow that takes the place of this one starts by asking the store.
+            Ok(()) | Err(WorkflowInteractionError::NotFound(_)) => Ok(()),
+            Err(error) => Err(error.to_string()),
+        }
+    }
+}
