@@ -134,7 +134,7 @@ impl Tx {
         self.save_call(&row).await?;
         match row.progress.end {
             Some(End::Done { entry: first }) if first == entry => {
-                Ok(Some(ending::done(Some(text.into()))))
+                ending::done(&mut self.db, &row, Ok(text.into())).await.map(Some)
             }
             _ => ending::of(&mut self.db, &row).await,
         }

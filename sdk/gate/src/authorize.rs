@@ -217,9 +217,10 @@ impl Dispatch<'_> {
             not_enforced,
         };
         let Disclosure { args, facts, caller, salt, .. } = disclosure.clone();
-        let (_, entry) =
+        let (index, entry) =
             self.tx.append(Body::Permit(grant), Some(Detail::Decision(disclosure))).await?;
         self.row.progress.attempts = number;
+        self.row.progress.changed_args = (args != self.ask.call.args).then_some(index);
         self.row.progress.open.push(number);
         self.row.due = Some(due);
         self.tx.save_call(&self.row).await?;

@@ -8,14 +8,20 @@ use sqlx::AnyConnection;
 
 use crate::Result;
 use crate::store::calls::{self, CallRow, End};
-use crate::store::entries::text_beside;
+use crate::store::entries::{self, text_beside};
 
 /// A call's answer.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Ending {
-    /// The tool did its work. Holds its result as JSON text, or why that is not at hand.
-    Done(Result<String, Omitted>),
+    /// The tool did its work.
+    Done {
+        /// Its result as JSON text, or why that is not at hand.
+        result: Result<String, Omitted>,
+        /// The arguments that it ran with, if a redaction or an approver's edit changed them.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        ran_with: Option<String>,
+    },
     /// The tool did not run.
     Refused(Refusal),
     /// The tool ran and failed.
@@ -90,19 +96,29 @@ pub(crate) async fn of(db: &mut AnyConnection, row: &CallRow) -> Result<Option<E
 }
 
 /// No JSON text is empty, so the empty one stands for a result that was too large to keep.
-pub(crate) fn done(result: Option<String>) -> Ending {
-    let result = result.ok_or(Omitted::Erased);
-    Ending::Done(
-        result.and_then(|text| if text.is_empty() { Err(Omitted::TooLarge) } else { Ok(text) }),
-    )
+pub(crate) async fn done(
+    db: &mut AnyConnection,
+    row: &CallRow,
+    result: Result<String, Omitted>,
+) -> Result<Ending> {
+    let result =
+        result.and_then(|text| if text.is_empty() { Err(Omitted::TooLarge) } else { Ok(text) });
+    let changed = match row.progress.changed_args {
+        Some(permit) => entries::at(db, permit).await?.disclosure().map(|it| it.args.text().into()),
+        None => None,
+    };
+    Ok(Ending::Done { result, ran_with: changed })
 }
 
 async fn own(db: &mut AnyConnection, row: &CallRow) -> Result<Option<Ending>> {
     let or_erased =
         |text: Option<String>| text.unwrap_or_else(|| "the reason has been erased".into());
     Ok(match &row.progress.end {
-        Some(End::Done { entry }) => Some(done(text_beside(db, *entry).await?)),
-        Some(End::FoundDone) => Some(Ending::Done(Err(Omitted::Unreported))),
+        Some(End::Done { entry }) => {
+            let result = text_beside(db, *entry).await?.ok_or(Omitted::Erased);
+            Some(done(db, row, result).await?)
+        }
+        Some(End::FoundDone) => Some(done(db, row, Err(Omitted::Unreported)).await?),
         Some(End::Failed { entry }) => {
             Some(Ending::Failed(or_erased(text_beside(db, *entry).await?)))
         }

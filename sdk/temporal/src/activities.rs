@@ -102,11 +102,14 @@ async fn find_step(ctx: &ActivityContext, ticket: &str) -> Result<Option<String>
 }
 
 /// A payload over Temporal's limit would wedge the workflow. The store still has the result.
-fn within_limit(ending: Ending) -> Ending {
-    match &ending {
-        Ending::Done(Ok(result)) if json::text_of(result).len() > MAX_PAYLOAD => {
-            Ending::Done(Err(Omitted::TooLarge))
+fn within_limit(mut ending: Ending) -> Ending {
+    if let Ending::Done { result, ran_with } = &mut ending {
+        let room = MAX_PAYLOAD.checked_sub(json::text_of(ran_with).len());
+        ran_with.take_if(|_| room.is_none());
+        if result.as_ref().is_ok_and(|text| json::text_of(text).len() > room.unwrap_or(MAX_PAYLOAD))
+        {
+            *result = Err(Omitted::TooLarge);
         }
-        _ => ending,
     }
+    ending
 }

@@ -22,7 +22,10 @@ pub enum Outcome {
 
 /// A tool's result.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Output(Result<String, Omitted>);
+pub struct Output {
+    result: Result<String, Omitted>,
+    ran_with: Option<String>,
+}
 
 /// A tool's error, in its own words.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
@@ -44,9 +47,7 @@ impl Outcome {
     /// What to tell the model, as the content of a tool message.
     pub fn message(&self) -> String {
         match self {
-            Self::Done(output) => {
-                output.json().map_or_else(|why| format!("Done: {why}."), String::from)
-            }
+            Self::Done(output) => output.message(),
             Self::Refused(why) => format!("Refused, so nothing was done: {why}"),
             Self::Failed(error) => format!("Failed: {error}"),
             Self::Unknown(call) => format!(
@@ -58,9 +59,24 @@ impl Outcome {
 }
 
 impl Output {
+    /// The arguments that ran, as JSON text, if a redaction or an approver's edit changed them.
+    pub fn ran_with(&self) -> Option<&str> {
+        self.ran_with.as_deref()
+    }
+
+    fn message(&self) -> String {
+        let result = self.json().map_or_else(|why| format!("Done: {why}."), String::from);
+        match self.ran_with() {
+            Some(args) => {
+                format!("{result}\nThe arguments were changed before the tool ran, to: {args}")
+            }
+            None => result,
+        }
+    }
+
     /// The result as JSON text.
     pub fn json(&self) -> Result<&str, Omitted> {
-        self.0.as_deref().map_err(|why| *why)
+        self.result.as_deref().map_err(|why| *why)
     }
 
     /// The result as the tool's own type.
@@ -72,7 +88,7 @@ impl Output {
 impl From<Ending> for Outcome {
     fn from(ending: Ending) -> Self {
         match ending {
-            Ending::Done(result) => Self::Done(Output(result)),
+            Ending::Done { result, ran_with } => Self::Done(Output { result, ran_with }),
             Ending::Refused(why) => Self::Refused(why),
             Ending::Failed(error) => Self::Failed(Failure(error)),
             Ending::Unknown(call) => Self::Unknown(call),

@@ -32,6 +32,8 @@ pub(crate) struct Progress {
     pub last_error: Option<u64>,
     /// The latest request for approval.
     pub request: Option<RequestId>,
+    /// The latest permit, if its arguments are not those that were asked for.
+    pub changed_args: Option<u64>,
     pub holds: Holds,
     /// The call gets no further permit.
     pub settled: bool,

@@ -1,6 +1,8 @@
 //! The ledger's rows, and the documents that they name by hash.
 
-use permitslip_core::{Body, CallId, Detail, Digest, Entry, Fault, Salt, SignedEntry, json};
+use permitslip_core::{
+    Body, CallId, Detail, Digest, Disclosure, Entry, Fault, Salt, SignedEntry, json,
+};
 use sqlx::AnyConnection;
 
 use super::{Tx, from_json, parsed};
@@ -22,6 +24,14 @@ pub struct Record {
 pub(crate) type Row = (i64, String, String, Option<String>);
 
 impl Record {
+    /// A decision's input in the clear, unless this is no decision or it was erased.
+    pub fn disclosure(&self) -> Option<&Disclosure> {
+        match &self.detail {
+            Some(Detail::Decision(disclosure)) => Some(disclosure),
+            _ => None,
+        }
+    }
+
     pub(crate) fn read(row: Row) -> Result<Self> {
         let (index, signed, detail) = unpack(row)?;
         let at_fault = |fault| Error::Ledger { index, fault };
@@ -102,11 +112,14 @@ pub(crate) async fn of_call(db: &mut AnyConnection, call: CallId) -> Result<Vec<
     rows.into_iter().map(Record::read).collect()
 }
 
+pub(crate) async fn at(db: &mut AnyConnection, index: u64) -> Result<Record> {
+    let row = page(db, index, 1).await?.pop().filter(|row| row.0 == index as i64);
+    Record::read(row.ok_or(Error::Ledger { index, fault: Fault::Missing })?)
+}
+
 /// The message, result or reason beside an entry, unless it was erased.
 pub(crate) async fn text_beside(db: &mut AnyConnection, index: u64) -> Result<Option<String>> {
-    let row = page(db, index, 1).await?.pop().filter(|row| row.0 == index as i64);
-    let row = row.ok_or_else(|| Error::damaged(format!("entry {index} is missing")))?;
-    Ok(Record::read(row)?.detail.map(|detail| detail.text().into()))
+    Ok(at(db, index).await?.detail.map(|detail| detail.text().into()))
 }
 
 /// The changes after the entry at `after`, up to and with the one at `last`.

@@ -1,0 +1,1 @@
+//! What leaves permitslip: notifications and anchors.
