@@ -3,6 +3,7 @@
 mod args;
 mod input;
 mod output;
+mod project;
 
 use std::process::ExitCode;
 
