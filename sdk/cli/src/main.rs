@@ -2,6 +2,7 @@
 
 mod args;
 mod input;
+mod ledger;
 mod output;
 mod project;
 
@@ -28,6 +29,9 @@ enum Command {
     /// Read a call's arguments as the gate does
     #[command(subcommand)]
     Args(args::Command),
+    /// List and verify what the gate has recorded
+    #[command(subcommand)]
+    Ledger(ledger::Command),
 }
 
 const USAGE_ERROR: u8 = 2;
@@ -51,5 +55,6 @@ async fn main() -> ExitCode {
 async fn run(command: Command, out: Output) -> anyhow::Result<ExitCode> {
     match command {
         Command::Args(command) => command.run(out),
+        Command::Ledger(command) => command.run(out).await,
     }
 }

@@ -46,7 +46,7 @@ pub struct PublicKey(VerifyingKey);
 /// A signature, written as `ed25519:` and base64.
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
-pub struct Signature(ed25519_dalek::Signature);
+pub struct Signature(pub(crate) ed25519_dalek::Signature);
 
 /// A text that is no usable key or signature.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]

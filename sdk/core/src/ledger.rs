@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::merkle::Frontier;
+use crate::merkle::{Frontier, Tree};
 use crate::{
     Authority, Body, Detail, Digest, Entry, KeyId, PublicKey, SecretKey, SignedEntry, Time,
     VoteError,
@@ -61,6 +61,19 @@ pub enum Fault {
     /// The stored head is not what the entries add up to.
     #[error("the ledger's head does not match its entries")]
     OtherHead,
+    /// A checkpoint covers entries that are not there.
+    #[error(
+        "it is missing, and a checkpoint covers {0} entries: the ledger was cut, or restored from an older copy"
+    )]
+    Cut(u64),
+    /// The entries do not add up to a checkpoint's root.
+    #[error(
+        "the checkpoint of {0} entries has another root: this entry or a later one of those was rewritten"
+    )]
+    Rewritten(u64),
+    /// No key of the ledger signed a checkpoint.
+    #[error("the checkpoint of {0} entries is not signed by a key that this ledger held then")]
+    ForeignCheckpoint(u64),
     /// It records a vote that was never valid.
     #[error(transparent)]
     Vote(#[from] VoteError),
@@ -81,6 +94,11 @@ impl Head {
     /// The root of the Merkle tree.
     pub fn root(&self) -> Digest {
         self.tree.root()
+    }
+
+    /// The size and the root together.
+    pub fn tree(&self) -> Tree {
+        Tree { root: self.root(), size: self.size() }
     }
 
     /// Signs the next entry. Also gives the nodes of the tree that it completes.

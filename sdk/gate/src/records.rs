@@ -12,7 +12,7 @@ const PAGE: u32 = 64;
 
 /// Reads the store.
 #[derive(Clone, Copy)]
-pub struct Records<'a>(&'a Store);
+pub struct Records<'a>(pub(crate) &'a Store);
 
 /// What the start of an id names.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

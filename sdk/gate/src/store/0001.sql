@@ -74,3 +74,11 @@ CREATE TABLE outbox (
     tries BIGINT NOT NULL
 );
 CREATE INDEX outbox_by_channel ON outbox (channel, due);
+
+-- The last checkpoint that each anchor is known to hold.
+CREATE TABLE anchors (
+    name TEXT PRIMARY KEY,
+    size BIGINT NOT NULL,
+    time BIGINT NOT NULL,
+    note TEXT NOT NULL
+);

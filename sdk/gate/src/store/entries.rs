@@ -1,7 +1,9 @@
 //! The ledger's rows, and the documents that they name by hash.
 
+use std::ops::Range;
+
 use permitslip_core::{
-    Body, CallId, Detail, Digest, Disclosure, Entry, Fault, Salt, SignedEntry, json,
+    Body, CallId, Detail, Digest, Disclosure, Entry, Fault, Salt, SignedEntry, json, merkle,
 };
 use sqlx::AnyConnection;
 
@@ -115,6 +117,25 @@ pub(crate) async fn of_call(db: &mut AnyConnection, call: CallId) -> Result<Vec<
 pub(crate) async fn at(db: &mut AnyConnection, index: u64) -> Result<Record> {
     let row = page(db, index, 1).await?.pop().filter(|row| row.0 == index as i64);
     Record::read(row.ok_or(Error::Ledger { index, fault: Fault::Missing })?)
+}
+
+/// The hashes of some spans of the Merkle tree, from the nodes that were stored with the entries.
+pub(crate) async fn hashes(db: &mut AnyConnection, spans: Vec<Range<u64>>) -> Result<Vec<Digest>> {
+    let mut hashes = Vec::new();
+    for span in spans {
+        let mut peaks = Vec::new();
+        for (index, level) in merkle::peaks(span) {
+            let query = sqlx::query_as("SELECT text, sig, nodes FROM entries WHERE idx = $1");
+            let row: Option<(String, String, String)> =
+                query.bind(index as i64).fetch_optional(&mut *db).await?;
+            let (text, sig, nodes) = row.ok_or(Error::Ledger { index, fault: Fault::Missing })?;
+            let leaf = SignedEntry { sig: parsed(&sig)?, text }.hash();
+            let node = [leaf].into_iter().chain(from_json::<Vec<_>>(&nodes)?).nth(level as usize);
+            peaks.push(node.ok_or_else(|| Error::damaged(format!("entry {index} lacks a node")))?);
+        }
+        hashes.push(merkle::join(&peaks));
+    }
+    Ok(hashes)
 }
 
 /// The message, result or reason beside an entry, unless it was erased.

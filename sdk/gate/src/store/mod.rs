@@ -76,7 +76,7 @@ pub(crate) async fn head(db: &mut AnyConnection) -> Result<(Head, i64)> {
     Ok((from_json(&state)?, changed))
 }
 
-fn from_json<T: DeserializeOwned>(column: &str) -> Result<T> {
+pub(crate) fn from_json<T: DeserializeOwned>(column: &str) -> Result<T> {
     serde_json::from_str(column).map_err(Error::damaged)
 }
 
