@@ -1,0 +1,141 @@
+//! The real `worker-example` binary, on a real Temporal server.
+
+#![allow(clippy::expect_used, clippy::indexing_slicing, clippy::panic, clippy::unwrap_used)]
+
+mod run;
+
+use std::fs;
+
+use nix::sys::signal::Signal;
+use permitslip::gate::Setup;
+use permitslip::testing::DevServer;
+use run::Run;
+use temporalio_client::WorkflowStartOptions;
+use worker_example::agent::{Support, Ticket};
+use worker_example::shop::Shop;
+
+const QUESTION: &str = "[y/n]";
+
+const BEFORE_THE_VOTE: [&str; 8] = [
+    "ALLOW",
+    "order A-1001 has 1 refund: $18.00",
+    "DENY",
+    "order A-1002 has 0 refunds",
+    "ESCALATE",
+    "died of SIGKILL",
+    "takes over",
+    "waits for a vote",
+];
+
+const AFTER_APPROVAL: [&str; 7] = [
+    "APPROVED",
+    "order A-1003 has 1 refund: $240.00",
+    "permitslip.token_invalid",
+    "runs nothing",
+    "order A-1003 has 1 refund: $240.00",
+    "VERIFIED",
+    "2 permits, 2 denials, 1 escalation, 1 vote, 2 outcomes",
+];
+
+#[test]
+fn without_a_terminal_the_demo_finishes_by_itself_and_can_be_run_again() {
+    for _ in 0..2 {
+        let mut run = Run::piped(|_| {});
+        run.shows(["a development server"]).shows(BEFORE_THE_VOTE).shows(AFTER_APPROVAL);
+        assert!(run.end().success());
+        assert!(!run.screen.contains('\x1b'), "{}", run.screen);
+        assert_eq!(run.files_left(), 0);
+    }
+}
+
+#[tokio::test]
+async fn at_a_terminal_the_user_approves_or_rejects_on_their_own_server() {
+    let server = DevServer::start().await.unwrap();
+    let start = || Run::at_terminal(|demo| _ = demo.env("TEMPORAL_ADDRESS", server.address()));
+
+    let mut run = start();
+    run.shows(["yours at", &server.address()]).shows(BEFORE_THE_VOTE);
+    run.shows([QUESTION]).types("\n").shows([QUESTION]).types(" Yes\n").shows(AFTER_APPROVAL);
+    assert!(run.end().success());
+
+    let mut run = start();
+    run.shows(BEFORE_THE_VOTE).shows([QUESTION]).types("n\n");
+    run.shows(["REJECTED", "order A-1003 has 0 refunds", "VERIFIED"]);
+    assert!(run.end().success());
+}
+
+#[test]
+fn no_process_outlives_a_demo_that_is_interrupted_or_killed() {
+    for signal in [Signal::SIGINT, Signal::SIGKILL] {
+        let mut run = Run::at_terminal(|_| {});
+        run.shows([QUESTION]);
+        assert!(run.processes() >= 3, "the demo, its worker and its server should be seen");
+        run.signal(signal);
+        assert!(!run.end().success());
+        assert!(signal == Signal::SIGKILL || run.files_left() == 0);
+    }
+}
+
+#[tokio::test]
+async fn a_profile_names_the_server_and_the_users_own_store_is_left_alone() {
+    let (server, home) = (DevServer::start().await.unwrap(), tempfile::tempdir().unwrap());
+    let gate = Setup::in_project(&home).create("operator").await.unwrap();
+    let (before, own) = (gate.records().head().await.unwrap(), Setup::in_project(&home));
+    let config = home.path().join("temporal.toml");
+    fs::write(&config, format!("profile.default.address = {:?}", server.address())).unwrap();
+    let mut run = Run::piped(|demo| {
+        demo.env("TEMPORAL_CONFIG_FILE", &config).current_dir(&home);
+        demo.env("PERMITSLIP_KEYS", &own.keys).env("PERMITSLIP_STORE", &own.store);
+    });
+    run.shows(["yours at", &server.address()]).shows(AFTER_APPROVAL);
+    assert!(run.end().success());
+    assert_eq!(gate.records().head().await.unwrap(), before);
+}
+
+#[tokio::test]
+async fn a_configured_server_that_is_down_is_named() {
+    let mut server = DevServer::start().await.unwrap();
+    server.stop();
+    let mut run = Run::piped(|demo| _ = demo.env("TEMPORAL_ADDRESS", server.address()));
+    run.shows(["cannot reach the Temporal at", &server.address()]);
+    assert_eq!(run.end().code(), Some(1));
+}
+
+#[tokio::test]
+async fn the_worker_alone_refunds_only_a_customers_own_order_and_stops_on_sigterm() {
+    let (server, home) = (DevServer::start().await.unwrap(), tempfile::tempdir().unwrap());
+    let setup = Setup::in_project(&home);
+    setup.create("operator").await.unwrap();
+    let mut run = Run::piped(|worker| {
+        worker.args([
+            "worker",
+            "--policy",
+            concat!(env!("CARGO_MANIFEST_DIR"), "/permitslip.toml"),
+        ]);
+        worker.env("TEMPORAL_ADDRESS", server.address()).current_dir(&home);
+        worker.env("PERMITSLIP_KEYS", &setup.keys).env("PERMITSLIP_STORE", &setup.store);
+    });
+    run.shows(["Working on the task queue support"]);
+
+    let client = server.client().await.unwrap();
+    let tickets = [
+        ("customer-8", "Refund $5 on A-1001", "I am sorry"),
+        ("customer-7", "Refund $5 on A-9999", "I am sorry"),
+        ("customer-7", "Refund $-5 on A-1001", "I am sorry"),
+        ("customer-7", "Hello", "Which order"),
+        ("customer-7", "Refund $10.10 on A-1001", "Your money"),
+        ("customer-7", "Refund $7.91 on A-1001", "I am sorry"),
+        ("customer-7", "Refund $7.90 on A-1001", "Your money"),
+    ];
+    for (id, (customer, text, expected)) in tickets.into_iter().enumerate() {
+        let ticket = Ticket { customer: customer.into(), text: text.into() };
+        let options = WorkflowStartOptions::new("support", id.to_string()).build();
+        let workflow = client.start_workflow(Support::run, ticket, options).await.unwrap();
+        let reply = workflow.get_result(Default::default()).await.unwrap();
+        assert!(reply.starts_with(expected), "{text}: {reply}");
+    }
+    let shop = Shop::open(&home.path().join("shop.db")).await.unwrap();
+    assert_eq!(shop.refunds("A-1001").await.unwrap(), [1010, 790]);
+    run.signal(Signal::SIGTERM);
+    assert!(run.end().success());
+}
