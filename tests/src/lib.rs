@@ -1,13 +1,29 @@
-//! What the end-to-end tests and benchmarks share: real servers, one of each for a process.
+//! What the end-to-end tests and benchmarks share: real servers, one of each for a process, and a
+//! [`Rig`] that puts a gate, a worker and tools on them.
 
-#![allow(clippy::expect_used, clippy::panic, reason = "a test cannot go on without its server")]
+#![allow(clippy::expect_used, clippy::panic, reason = "a test cannot go on without its parts")]
 
+mod agent;
+mod bank;
 mod postgres;
+mod rig;
+mod run;
+mod worker;
+
+use std::time::{Duration, Instant};
 
 use permitslip::testing::DevServer;
 use tokio::sync::OnceCell;
 
+pub use agent::{Agent, Plan, Step};
+pub use bank::{Bank, Quirk, Refund, RefundTool};
 pub use postgres::Postgres;
+pub use rig::{POLICY, Rig};
+pub use run::Run;
+pub use worker::{Site, Worker, WorkerProcess};
+
+/// Far above what anything takes, since a build may be using every core.
+const PATIENCE: Duration = Duration::from_secs(90);
 
 /// The Temporal server of this process, started on first use. Its `address()` and `client()`
 /// lead to it.
@@ -17,4 +33,13 @@ pub async fn temporal() -> &'static DevServer {
     static SHARED: OnceCell<DevServer> = OnceCell::const_new();
     let server = SHARED.get_or_try_init(DevServer::start).await;
     server.unwrap_or_else(|error| panic!("Temporal: {error}"))
+}
+
+/// Waits until `holds` does, and fails the test if that takes too long.
+pub async fn until(what: &str, mut holds: impl AsyncFnMut() -> bool) {
+    let start = Instant::now();
+    while !holds().await {
+        assert!(start.elapsed() < PATIENCE, "waited in vain until {what}");
+        tokio::time::sleep(Duration::from_millis(20)).await;
+    }
 }

@@ -4,7 +4,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::{Duration, SystemTime};
 
-use permitslip_core::Time;
+use permitslip_core::{Closed, RequestId, Time};
+
+use crate::{Error, Gate, Result};
 
 /// The system's clock. Its clones move together when a test skips time.
 #[derive(Debug, Clone, Default)]
@@ -21,5 +23,21 @@ impl Clock {
     /// Moves the clock forward, for tests of expiry.
     pub fn skip(&self, duration: Duration) {
         self.skipped.fetch_add((Time(0) + duration).0, Ordering::Relaxed);
+    }
+}
+
+impl Gate {
+    /// Ends one waiting request as its deadline would, for tests of expiry that leave the clock alone.
+    pub async fn expire(&self, request: RequestId) -> Result<()> {
+        self.store
+            .write(request, |tx, id| {
+                Box::pin(async move {
+                    let mut request = tx.current_request(*id).await?;
+                    request.closed().map_or(Ok(()), |state| Err(Error::Closed(state)))?;
+                    let reason = format!("nobody approved this call before {}", tx.now);
+                    tx.close(&mut request, Closed::Expired, &reason).await
+                })
+            })
+            .await
     }
 }

@@ -37,7 +37,7 @@ trait Runner: Send + Sync {
 /// tool; then it is retried, since another worker may have it.
 struct Missing;
 
-struct FactsOf<'a, T>(&'a T);
+pub(crate) struct FactsOf<'a, T>(pub &'a T);
 
 impl Tools {
     /// No tools yet.

@@ -1,5 +1,6 @@
-//! Real servers for tests and demos, on Linux and macOS.
+//! Kits for your own tests, on Linux and macOS: a throwaway gate and a real Temporal server.
 
+mod gate;
 mod server;
 // Public only so that the project's own tests can run PostgreSQL the same way.
 #[doc(hidden)]
@@ -7,4 +8,5 @@ pub mod install;
 #[doc(hidden)]
 pub mod watched;
 
+pub use gate::TestGate;
 pub use server::DevServer;

@@ -1,0 +1,125 @@
+//! A workflow that makes the calls that a test plans, in place of a model's.
+
+#![allow(missing_docs, reason = "the workflow macros make public items")]
+
+use std::time::Duration;
+
+use permitslip::{Caller, Outcome, ToolCall};
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use temporalio_common::RetryPolicy;
+use temporalio_macros::{workflow, workflow_methods};
+use temporalio_sdk::workflows::join_all;
+use temporalio_sdk::{ActivityOptions, WorkflowContext, WorkflowResult};
+
+use crate::Quirk;
+
+/// Carries out a [`Plan`]. It gives the outcomes also when it is cancelled.
+#[workflow]
+#[derive(Default)]
+pub struct Agent;
+
+#[workflow_methods]
+impl Agent {
+    #[run]
+    pub async fn run(ctx: &mut WorkflowContext<Self>, plan: Plan) -> WorkflowResult<Vec<Outcome>> {
+        Ok(plan.carry_out(ctx).await)
+    }
+}
+
+/// One caller's turns. The steps of a turn run in parallel.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Plan {
+    pub caller: Caller,
+    pub turns: Vec<Vec<Step>>,
+}
+
+/// One call.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Step {
+    pub tool: String,
+    /// The arguments, in which `{pad}` stands for `pad` letters.
+    pub args: String,
+    pub pad: usize,
+    pub provider_id: Option<String>,
+    pub timeout: Duration,
+    pub heartbeat: Option<Duration>,
+    /// Zero means no limit.
+    pub attempts: u32,
+    pub task_queue: Option<String>,
+}
+
+impl Plan {
+    /// Steps that run in parallel, by the agent `support` for the user `customer-7`.
+    pub fn together(steps: impl IntoIterator<Item = Step>) -> Self {
+        let caller = Caller::agent("support").for_user("customer-7");
+        Self { caller, turns: vec![steps.into_iter().collect()] }
+    }
+
+    /// Adds a turn.
+    pub fn then(mut self, step: Step) -> Self {
+        self.turns.push(vec![step]);
+        self
+    }
+
+    /// Makes the calls from any workflow.
+    pub async fn carry_out<W>(&self, ctx: &WorkflowContext<W>) -> Vec<Outcome> {
+        let mut outcomes = Vec::new();
+        for turn in &self.turns {
+            let calls = turn.iter().map(|step| permitslip::call(ctx, &self.caller, step.call()));
+            outcomes.extend(join_all(calls).await);
+        }
+        outcomes
+    }
+}
+
+impl From<Step> for Plan {
+    fn from(step: Step) -> Self {
+        Self::together([step])
+    }
+}
+
+impl Step {
+    /// A call of any tool.
+    pub fn new(tool: &str, args: impl ToString) -> Self {
+        Self {
+            tool: tool.into(),
+            args: args.to_string(),
+            pad: 0,
+            provider_id: None,
+            timeout: ToolCall::TIMEOUT,
+            heartbeat: None,
+            attempts: 0,
+            task_queue: None,
+        }
+    }
+
+    /// A refund. Under [`POLICY`](crate::POLICY), one above 5,000 waits and one above 100,000 is denied.
+    pub fn refund(cents: u64) -> Self {
+        Self::new("refund", json!({ "cents": cents }))
+    }
+
+    /// A call that its tool handles badly.
+    pub fn quirky(tool: &str, cents: u64, quirk: Quirk) -> Self {
+        Self::new(tool, json!({ "cents": cents, "quirk": quirk }))
+    }
+
+    /// The step's timeouts and task queue, with quick retries.
+    pub fn options(&self) -> ActivityOptions {
+        let retries = RetryPolicy::builder()
+            .initial_interval(Duration::from_millis(100))
+            .maximum_interval(Duration::from_millis(500))
+            .maximum_attempts(self.attempts);
+        ActivityOptions::with_start_to_close_timeout(self.timeout)
+            .maybe_heartbeat_timeout(self.heartbeat)
+            .maybe_task_queue(self.task_queue.clone())
+            .retry_policy(retries.build())
+            .build()
+    }
+
+    fn call(&self) -> ToolCall {
+        let args = self.args.replace("{pad}", &"x".repeat(self.pad));
+        let call = ToolCall::new(&self.tool, args).options(self.options());
+        self.provider_id.iter().fold(call, ToolCall::provider_id)
+    }
+}
