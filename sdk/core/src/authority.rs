@@ -3,7 +3,7 @@
 //! Nothing here is believed because a store says so. It all follows, by signed entries, from the
 //! registry keys that the reader trusts.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
@@ -21,6 +21,7 @@ pub struct Authority {
     holds: BTreeMap<String, Status>,
     tools: BTreeMap<String, Digest>,
     worker_file: Option<Digest>,
+    frozen: BTreeSet<Option<String>>,
 }
 
 /// The body of a change.
@@ -63,6 +64,13 @@ pub enum Change {
         agent: String,
         /// `Active` lifts a suspension. Nothing lifts a revocation.
         status: Status,
+    },
+    /// Calls start or stop waiting for an operator.
+    Freeze {
+        /// Whether they wait from now on.
+        frozen: bool,
+        /// The tool. Without one it is all tools, and thawing lifts every freeze.
+        tool: Option<String>,
     },
     /// A person becomes an approver, or their groups or credentials change.
     Approver(Approver),
@@ -117,6 +125,7 @@ impl Authority {
             holds: BTreeMap::new(),
             tools: BTreeMap::new(),
             worker_file: None,
+            frozen: BTreeSet::new(),
         }
     }
 
@@ -155,6 +164,9 @@ impl Authority {
             Change::Status { agent, .. } if self.hold(&agent) == Some(Status::Revoked) => {}
             Change::Status { agent, status: Status::Active } => _ = self.holds.remove(&agent),
             Change::Status { agent, status } => _ = self.holds.insert(agent, status),
+            Change::Freeze { frozen: true, tool } => _ = self.frozen.insert(tool),
+            Change::Freeze { frozen: false, tool: None } => self.frozen.clear(),
+            Change::Freeze { frozen: false, tool } => _ = self.frozen.remove(&tool),
             Change::Approver(it) => _ = self.approvers.insert(folded(&it.name), it),
             Change::ApproverRemoved(name) => _ = self.approvers.remove(&folded(&name)),
         }
@@ -201,6 +213,16 @@ impl Authority {
         &self.tools
     }
 
+    /// The tools whose calls wait for an operator. `None` stands for all tools.
+    pub fn frozen(&self) -> &BTreeSet<Option<String>> {
+        &self.frozen
+    }
+
+    /// Whether this tool's calls wait for an operator.
+    pub fn is_frozen(&self, tool: &str) -> bool {
+        self.frozen.iter().any(|frozen| frozen.as_deref().is_none_or(|name| name == tool))
+    }
+
     /// The last policy file that a worker applied.
     pub fn worker_file(&self) -> Option<Digest> {
         self.worker_file
@@ -239,6 +261,6 @@ impl Approver {
 }
 
 /// The form in which names of people and groups are compared.
-pub(crate) fn folded(name: &str) -> String {
+pub fn folded(name: &str) -> String {
     name.trim().to_lowercase()
 }

@@ -162,6 +162,7 @@ impl Screened<'_> {
             match (scope.truth(&rule.condition), rule.effect) {
                 (Ok(false), _) => {}
                 (Ok(true), Effect::Deny) => return deny_by(rule, rule.message.render(scope)),
+                (Ok(true), Effect::Escalate) if rule.approval.is_some() => escalation = Some(rule),
                 (Ok(true), Effect::Escalate) => escalation = escalation.or(Some(rule)),
                 (Ok(true), Effect::Redact) => masked.extend(rule.fields.iter().map(String::as_str)),
                 (Err(fault), _) => {
@@ -179,8 +180,14 @@ impl Screened<'_> {
             None => (Verdict::Allow, "oap.allowed", "The policy allows this call.".into()),
         };
         let rule = escalation.map(|rule| rule.name.clone());
-        let approval = escalation.map(|_| self.program.definition.binding.approval.clone());
+        let usual = &self.program.definition.binding.approval;
+        let approval = escalation.map(|rule| rule.approval.as_ref().unwrap_or(usual).clone());
         Decision { verdict, code: code.into(), message, rule, redacted, approval }
+    }
+
+    /// The binding's sentence for approvers, filled in.
+    pub fn summary(&self, usage: &Usage) -> Option<String> {
+        self.program.summary.as_ref().map(|summary| summary.render(self.world(usage).scope()))
     }
 
     pub(crate) fn world<'a>(&'a self, usage: &'a Usage) -> World<'a> {

@@ -3,8 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Args, Body, Call, CallId, Caller, Decided, Decision, Digest, ENGINE, Input, PassportSeen, Salt,
-    Subject, Usage, json,
+    ApprovalRule, Args, Body, Call, CallId, Caller, Decided, Decision, Digest, ENGINE, Input,
+    PassportSeen, Salt, Subject, Usage, Verdict, json,
 };
 
 /// What lies beside one entry.
@@ -45,11 +45,17 @@ pub struct Disclosure {
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Reading {
+    /// An approver's edit, which was decided in place of what was asked.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub edited: Option<Edit>,
     /// The decision in words.
     pub message: String,
     /// The id that the model's provider gave the call. It identifies nothing.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub provider_id: Option<String>,
+    /// The sentence for approvers, if the call needs approval and its binding has one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub summary: Option<String>,
     /// Why the arguments could not be read as the tool's type.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub type_error: Option<String>,
@@ -57,19 +63,47 @@ pub struct Reading {
     pub usage: Usage,
 }
 
+/// An approver's edit of a call.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Edit {
+    /// The new arguments, before any redaction.
+    pub args: Args,
+    /// The rule that the call was under. No edit gets it a laxer one.
+    pub floor: ApprovalRule,
+}
+
+impl Edit {
+    /// What becomes of the decision on edited arguments: unless denied, they always need approval.
+    pub fn constrain(&self, decision: Decision) -> Decision {
+        match (decision.verdict, &decision.approval) {
+            (Verdict::Deny, _) => decision,
+            (_, Some(rule)) => Decision { approval: Some(rule.stricter(&self.floor)), ..decision },
+            (_, None) => Decision {
+                verdict: Verdict::Escalate,
+                code: "oap.approval_required".into(),
+                message: "A call that an approver edited always needs approval.".into(),
+                approval: Some(self.floor.clone()),
+                ..decision
+            },
+        }
+    }
+}
+
 impl Decided {
     /// The two halves of a decision's record: the hashes to sign, and the texts to keep beside them.
+    ///
+    /// The reading's message and type error are taken from the decision and its input.
     pub fn record(
         call: &Call,
         salt: Salt,
         input: &Input<'_>,
         decision: &Decision,
-        usage: Usage,
-        provider_id: Option<String>,
+        reading: Reading,
     ) -> (Self, Disclosure) {
         let args = decision.redacted.as_ref().unwrap_or(input.args);
         let type_error = input.type_error.map(String::from);
-        let reading = Reading { message: decision.message.clone(), provider_id, type_error, usage };
+        let reading = Reading { message: decision.message.clone(), type_error, ..reading };
         let passport = input.passport.as_ref();
         let decided = Self {
             code: decision.code.clone(),
@@ -111,6 +145,12 @@ impl Detail {
 }
 
 impl Disclosure {
+    /// The arguments that were decided: an approver's edit, else those that were asked for.
+    pub fn decided_args(&self) -> &Args {
+        let edited = self.reading.edited.as_ref().map(|edit| &edit.args);
+        edited.or(self.asked.as_ref()).unwrap_or(&self.args)
+    }
+
     fn fits(&self, decided: &Decided) -> bool {
         let Self { args, asked, caller, facts, reading, salt } = self;
         let subject = Subject {

@@ -3,8 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    CallId, Changed, Digest, KeyId, PublicKey, RequestId, Role, SecretKey, Signature, SignedVote,
-    Status, Subject, Time, json,
+    ApprovalRule, CallId, Changed, Digest, KeyId, PublicKey, RequestId, Role, SecretKey, Signature,
+    SignedVote, Status, Subject, Time, json,
 };
 
 /// One entry. Its signature and its place in the Merkle tree cover the same hash.
@@ -49,6 +49,23 @@ pub enum Body {
         decision: Decided,
         /// The request that was opened.
         request: RequestId,
+        /// Who must approve.
+        rule: ApprovalRule,
+    },
+    /// An approver edited a waiting call's arguments, and a new request took the old one's place.
+    Amendment {
+        /// The approver.
+        actor: String,
+        /// Votes count until this time.
+        deadline: Time,
+        /// The decision on the edited arguments.
+        decision: Decided,
+        /// The request that became void.
+        replaces: RequestId,
+        /// The request that was opened.
+        request: RequestId,
+        /// Who must approve.
+        rule: ApprovalRule,
     },
     /// A call did not run, and is answered with the fate of an earlier one that it repeats.
     Repeat {
@@ -248,6 +265,7 @@ impl Body {
             Self::Permit(_) => "permit",
             Self::Denial(_) => "denial",
             Self::Escalation { .. } => "escalation",
+            Self::Amendment { .. } => "amendment",
             Self::Repeat { .. } => "repeat",
             Self::Vote(_) => "vote",
             Self::Closure { .. } => "closure",
@@ -264,7 +282,7 @@ impl Body {
             Self::Permit(_) | Self::Denial(_) | Self::Escalation { .. } => &[Role::Gate],
             Self::Repeat { .. } | Self::Outcome { .. } | Self::Settlement { .. } => &[Role::Gate],
             Self::Vote(_) | Self::Closure { .. } => &[Role::Record, Role::Gate, Role::Registry],
-            Self::Resolution { .. } => &[Role::Record, Role::Registry],
+            Self::Amendment { .. } | Self::Resolution { .. } => &[Role::Record, Role::Registry],
             Self::Change(changed) => changed.to.signers(),
         }
     }
@@ -275,6 +293,7 @@ impl Body {
             Self::Permit(Grant { decision, .. })
             | Self::Denial(decision)
             | Self::Escalation { decision, .. }
+            | Self::Amendment { decision, .. }
             | Self::Repeat { decision, .. } => Some(decision),
             _ => None,
         }

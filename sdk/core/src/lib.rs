@@ -12,6 +12,7 @@
 //! # Ok::<(), permitslip_core::JsonError>(())
 //! ```
 
+mod approval;
 mod args;
 mod authority;
 mod binding;
@@ -42,13 +43,14 @@ mod usage;
 mod visible;
 mod vote;
 
+pub use approval::{ApprovalRule, Tier, Widen};
 pub use args::Args;
-pub use authority::{Approver, Authority, Change, Changed, Holding, KeyState};
-pub use binding::{ApprovalRule, Binding, Mode, Source};
+pub use authority::{Approver, Authority, Change, Changed, Holding, KeyState, folded};
+pub use binding::{Binding, Mode, Source};
 pub use call::{Call, CallId, Caller, RequestId, Run, Subject};
 pub use checkpoint::{BadCheckpoint, Checkpoint};
 pub use decision::{Decision, ENGINE, Input, Screened, Standing, Verdict, decide, screen};
-pub use detail::{Detail, Disclosure, Reading};
+pub use detail::{Detail, Disclosure, Edit, Reading};
 pub use digest::{BadHex, Digest, Salt};
 pub use entry::{
     Approval, ApprovedFor, Body, Closed, Decided, Entry, Executor, Fate, Grant, PassportSeen,

@@ -2,14 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Duration;
 
 use jsonschema::{PatternOptions, Validator};
 use serde_json::Value;
 
 use crate::policy::Definition;
 use crate::rule::{self, Expr, Kind, Names, SyntaxError, Template};
-use crate::{ApprovalRule, Counter, Effect, Pack, PolicyError, Rule, Source, Window};
+use crate::{ApprovalRule, Binding, Counter, Effect, Pack, PolicyError, Rule, Source, Window};
 
 /// The most rules, counters or aliases in a pack or a binding.
 const MAX_PARTS: usize = 1000;
@@ -25,6 +24,7 @@ pub(crate) struct Program {
     pub counters: Vec<Tally>,
     pub rules: Vec<Check>,
     pub once_per: Option<Expr>,
+    pub summary: Option<Template>,
 }
 
 /// A compiled [`Source`].
@@ -54,6 +54,8 @@ pub(crate) struct Check {
     pub code: String,
     pub message: Template,
     pub fields: Vec<String>,
+    /// The rule of a tier.
+    pub approval: Option<ApprovalRule>,
 }
 
 type Compiled<T> = Result<T, PolicyError>;
@@ -70,7 +72,7 @@ impl Program {
         let Definition { tool, binding, pack } = &definition;
         let family = pack.as_ref().map_or(tool.as_str(), Pack::family);
         let mut compiler = Compiler::default();
-        check_approval(&binding.approval)?;
+
         let mapping = binding.context.as_ref().map(|it| compiler.mapping(it)).transpose()?;
         if let Some(pack) = pack {
             compiler.aliases(&pack.aliases)?;
@@ -79,6 +81,7 @@ impl Program {
         compiler.section("binding", tool, &binding.counters, &binding.rules)?;
         compiler.shorthands(&definition)?;
         compiler.passport_rules()?;
+        compiler.tiers(binding)?;
 
         let of_pack = pack.iter().flat_map(|pack| &pack.capabilities).map(String::as_str);
         let mut limit_keys: Vec<String> = Vec::new();
@@ -95,6 +98,8 @@ impl Program {
         let schema = pack.as_ref().and_then(|pack| pack.required_context.as_ref());
         let schema = schema.map(validator).transpose()?;
         let once_per = compiler.maybe(&["binding", "once_per"], &binding.once_per, Kind::Any)?;
+        let summary = binding.summary.as_ref().map(|text| Template::parse(text, &compiler.aliases));
+        let summary = summary.transpose().map_err(locate(&["binding", "summary"]))?;
         let Compiler { counters, rules, .. } = compiler;
         Ok(Self {
             definition,
@@ -105,6 +110,7 @@ impl Program {
             counters,
             rules,
             once_per,
+            summary,
         })
     }
 }
@@ -181,6 +187,31 @@ impl Compiler {
         Ok(())
     }
 
+    fn tiers(&mut self, Binding { approval, tiers, .. }: &Binding) -> Compiled<()> {
+        bounded(&["binding", "tiers"], tiers.len())?;
+        for (position, (tier, approval)) in tiers.iter().zip(approval.of_tiers(tiers)?).enumerate()
+        {
+            let condition = self.expr(
+                &["binding", "tiers", &position.to_string(), "when"],
+                &tier.when,
+                Kind::Bool,
+            )?;
+            self.rules.push(Check {
+                name: format!("tier {}", position + 1),
+                condition,
+                effect: Effect::Escalate,
+                code: "oap.policy_error".into(),
+                message: Template::plain(format!(
+                    "A call needs stricter approval when `{}`.",
+                    tier.when.trim()
+                )),
+                fields: Vec::new(),
+                approval: Some(approval),
+            });
+        }
+        Ok(())
+    }
+
     /// What a passport can ask of every tool, whatever its pack.
     fn passport_rules(&mut self) -> Compiled<()> {
         let rate = "passport.limits.max_calls_per_minute";
@@ -239,7 +270,15 @@ impl Compiler {
             None => Template::plain(format!("{lead} `{}`.", rule.condition.trim())),
         };
         let (code, fields) = (code.unwrap_or("oap.policy_denied").into(), rule.fields.clone());
-        self.rules.push(Check { name, condition, effect: rule.effect, code, message, fields });
+        self.rules.push(Check {
+            name,
+            condition,
+            effect: rule.effect,
+            code,
+            message,
+            fields,
+            approval: None,
+        });
         Ok(())
     }
 
@@ -287,22 +326,6 @@ fn bounded(path: &[&str], count: usize) -> Compiled<()> {
         return Err(PolicyError::at(path, format!("there may be at most {MAX_PARTS} of these")));
     }
     Ok(())
-}
-
-fn check_approval(rule: &ApprovalRule) -> Compiled<()> {
-    let sensible = Duration::from_millis(1)..=Duration::from_hours(24 * 366);
-    let (key, message) = if rule.quorum == 0 {
-        ("quorum", "at least one person must approve")
-    } else if rule.group.as_ref().is_some_and(|group| group.trim().is_empty()) {
-        ("group", "name a group, or leave this out to let any approver vote")
-    } else if !sensible.contains(&rule.within) {
-        ("within", "this must be above zero and at most 366 days")
-    } else if !sensible.contains(&rule.valid_for) {
-        ("valid_for", "this must be above zero and at most 366 days")
-    } else {
-        return Ok(());
-    };
-    Err(PolicyError::at(&["binding", "approval", key], message))
 }
 
 /// Patterns run on an engine that takes linear time, since they read the model's text.

@@ -18,6 +18,8 @@ pub struct Poll<'a> {
     pub rule: &'a ApprovalRule,
     /// The approvers of the day.
     pub authority: &'a Authority,
+    /// Whether the rule's second group may vote by now.
+    pub widened: bool,
 }
 
 /// Why a vote does not count.
@@ -44,6 +46,9 @@ pub enum VoteError {
     /// The voter is the agent, or the user it acts for.
     #[error("{0:?} made this call, or it was made for them, so somebody else must decide")]
     OwnCall(String),
+    /// The rule takes no server's word for a vote.
+    #[error("this call needs a vote that is signed with a passkey or the approver's own key")]
+    NotOwnKey,
     /// The reason is too long, or is not the one that was signed.
     #[error(
         "the reason is not the signed one, or is longer than {} bytes",
@@ -62,8 +67,11 @@ impl Poll<'_> {
         if is(&self.caller.agent) || (is_user && !self.rule.self_approval) {
             return Err(VoteError::OwnCall(name.into()));
         }
+        let wider = self.rule.widen.as_ref().filter(|_| self.widened);
         match &self.rule.group {
-            Some(group) if !approver.is_in(group) => {
+            Some(group)
+                if !approver.is_in(group) && wider.is_none_or(|it| !approver.is_in(&it.group)) =>
+            {
                 Err(VoteError::WrongGroup { approver: name.into(), group: group.clone() })
             }
             _ => Ok(()),
@@ -77,6 +85,9 @@ impl Poll<'_> {
             return Err(VoteError::OtherRequest);
         }
         self.admits(&vote.approver)?;
+        if self.rule.own_key && signed.proof.is_attested() {
+            return Err(VoteError::NotOwnKey);
+        }
         self.authority.check_proof(signed)
     }
 

@@ -106,6 +106,15 @@ impl SignedVote {
     }
 }
 
+impl Proof {
+    /// Whether a server vouches for the person, who signed nothing themselves.
+    pub fn is_attested(&self) -> bool {
+        match self {
+            Self::Ed25519(_) => false,
+        }
+    }
+}
+
 impl Credential {
     /// The id by which a vote names this credential.
     pub fn id(&self) -> KeyId {

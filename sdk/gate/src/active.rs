@@ -3,7 +3,9 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use permitslip_core::{Authority, Fault, Passport, PublicKey, Role, Standing, ToolPolicy};
+use permitslip_core::{
+    Args, Authority, Call, Fault, Input, Passport, PublicKey, Role, Standing, Time, ToolPolicy,
+};
 use sqlx::AnyConnection;
 
 use crate::store::entries;
@@ -41,6 +43,20 @@ impl Active {
         let (passport, authentic) = self.passports.get(agent)?;
         let status = self.authority.hold(agent).unwrap_or(passport.status());
         Some(Standing { passport, status, authentic: *authentic })
+    }
+
+    /// What a decision on `call` reads, were it to run with `args`.
+    pub(crate) fn input<'a>(
+        &'a self,
+        call: &'a Call,
+        args: &'a Args,
+        facts: &'a Args,
+        now: Time,
+    ) -> Input<'a> {
+        let Call { tool, caller, .. } = call;
+        let (passport, policy) =
+            (self.standing(&caller.agent), self.tools.get(tool).map(|it| &**it));
+        Input { tool, args, facts, caller, passport, policy, type_error: None, now }
     }
 
     pub(crate) fn is_empty(&self) -> bool {

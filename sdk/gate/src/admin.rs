@@ -101,6 +101,11 @@ impl Admin<'_> {
         self.change(Change::Status { agent: agent.into(), status }).await
     }
 
+    /// Makes the calls of one tool, or of all, wait until they are thawed. Running tools go on.
+    pub async fn set_frozen(&self, tool: Option<&str>, frozen: bool) -> Result<()> {
+        self.change(Change::Freeze { frozen, tool: tool.map(String::from) }).await
+    }
+
     /// Adds an approver, or replaces the groups and credentials of one.
     pub async fn set_approver(&self, approver: Approver) -> Result<()> {
         self.change(Change::Approver(approver)).await
@@ -227,6 +232,21 @@ fn check(change: &Change, active: &Active) -> Result<()> {
         Change::Status { agent, .. } => not_revoked(active, agent),
         Change::ApproverRemoved(name) if authority.approver(name).is_none() => {
             Err(Error::not_found("approver", name))
+        }
+        Change::Freeze { frozen: true, tool: Some(tool) }
+            if !authority.tools().contains_key(tool) =>
+        {
+            Err(Error::not_found("tool", tool))
+        }
+        Change::Freeze { frozen: false, tool: Some(tool) }
+            if authority.frozen().contains(&None) =>
+        {
+            Err(Error::Invalid(format!("all tools are frozen, so {tool:?} cannot thaw alone")))
+        }
+        Change::Freeze { frozen: false, tool: tool @ Some(name) }
+            if !authority.frozen().contains(tool) =>
+        {
+            Err(Error::not_found("frozen tool", name))
         }
         Change::Approver(approver) => {
             let is_plain = |name: &String| {

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use permitslip_core::{Closed, Fault, KeyId, Role, VoteError};
 
-use crate::ConfigError;
+use crate::{ConfigError, Refusal};
 
 /// The gate's result.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -76,6 +76,9 @@ pub enum Error {
     /// The vote came too late.
     #[error("the request no longer waits: it is {}", .0.name())]
     Closed(Closed),
+    /// The policy denies an approver's edit.
+    #[error("the edited call would be denied: {0}")]
+    Refused(Refusal),
     /// The act makes no sense in the present state.
     #[error("{0}")]
     Invalid(String),

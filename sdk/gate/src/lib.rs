@@ -26,12 +26,15 @@
 
 mod active;
 mod admin;
+mod amend;
 mod ask;
 mod attempt;
 mod authorize;
 mod checkpoints;
+mod card;
 mod clock;
 pub mod config;
+mod dispatch;
 mod ending;
 mod error;
 mod keyring;
@@ -50,6 +53,7 @@ pub use ask::{Ask, Facts, FactsError, NoFacts};
 pub use attempt::Report;
 pub use authorize::Authorized;
 pub use checkpoints::Anchored;
+pub use card::Request;
 pub use clock::Clock;
 pub use config::{ConfigError, PolicyFile};
 pub use ending::{Ending, Omitted, Refusal};
@@ -62,4 +66,3 @@ pub use records::{Found, Records};
 pub use request::{Advanced, Event};
 pub use setup::{Gate, Setup};
 pub use store::entries::Record;
-pub use store::requests::Request;

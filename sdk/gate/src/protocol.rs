@@ -5,6 +5,9 @@ use permitslip_core::RequestId;
 /// The signal that carries a vote.
 pub const SIGNAL: &str = "permitslip.vote.v1";
 
+/// The outbox channel that tells of requests: `opened`, `reminder` or `widened`, addressed by id.
+pub const NOTICES: &str = "notice";
+
 /// The id of the workflow that waits for a request.
 pub fn workflow_id(request: RequestId) -> String {
     format!("permitslip-approval-{request}")

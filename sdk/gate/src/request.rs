@@ -1,15 +1,14 @@
 //! A request's life: it opens, collects votes, and leaves the waiting state once.
 
 use permitslip_core::{
-    ApprovalRule, Authority, Body, CastVote, Choice, Closed, Decided, Detail, Disclosure, KeyId,
-    Poll, RequestId, SignedVote, Time, Vote, VoteError, json,
+    Body, CastVote, Choice, Closed, Detail, Disclosure, RequestId, SignedVote, Time, Vote,
+    VoteError, json,
 };
 use serde::{Deserialize, Serialize};
 
-use crate::keyring::random;
-use crate::store::Tx;
-use crate::store::calls::{self, End};
+use crate::store::calls::{self, CallRow, End};
 use crate::store::requests::{self, Progress};
+use crate::store::{Tx, entries};
 use crate::{Ending, Error, Gate, Refusal, Request, Result, ending, protocol};
 
 /// What has happened to the workflow that waits for a request.
@@ -76,78 +75,48 @@ impl Gate {
     }
 }
 
-impl Request {
-    /// How the request ended, unless it waits.
-    pub fn closed(&self) -> Option<Closed> {
-        self.progress.closed
-    }
-
-    /// Who must approve.
-    pub fn rule(&self) -> &ApprovalRule {
-        &self.progress.rule
-    }
-
-    /// The votes that were recorded.
-    pub fn votes(&self) -> &[SignedVote] {
-        &self.progress.votes
-    }
-
-    /// The request as these approvers would vote on it.
-    pub fn poll<'a>(&'a self, authority: &'a Authority) -> Result<Poll<'a>> {
-        let (subject, caller) = (&self.decision.subject, &self.disclosure()?.caller);
-        Ok(Poll { request: self.id, subject, caller, rule: self.rule(), authority })
-    }
-
-    /// The vote for an approver to sign with the credential `key_id`.
-    pub fn draft(
-        &self,
-        approver: &str,
-        key_id: KeyId,
-        verdict: Choice,
-        reason: &str,
-        time: Time,
-    ) -> Result<Vote> {
-        let (subject, reason_hash) =
-            (self.decision.subject.clone(), self.disclosure()?.salt.hide_text(reason));
-        Ok(Vote {
-            approver: approver.into(),
-            key_id,
-            reason_hash,
-            request: self.id,
-            subject,
-            time,
-            verdict,
-        })
-    }
-
-    fn disclosure(&self) -> Result<&Disclosure> {
-        self.shown.as_ref().ok_or_else(|| Error::Invalid(format!("request {} was erased", self.id)))
-    }
-}
-
 impl Tx {
+    /// Records an escalation or an amendment, and makes its request the call's.
     pub(crate) async fn open_request(
         &mut self,
-        decision: Decided,
+        row: &mut CallRow,
+        body: Body,
         shown: Disclosure,
-        rule: ApprovalRule,
     ) -> Result<Request> {
-        let (id, deadline) = (RequestId(random()?), self.now + rule.within);
-        let body = Body::Escalation { deadline, decision: decision.clone(), request: id };
-        let (entry, _) = self.append(body, Some(Detail::Decision(shown.clone()))).await?;
-        let progress =
-            Progress { rule, opened: false, votes: Vec::new(), closed: None, minted: None };
-        let request = Request {
-            id,
-            asked: self.now,
-            deadline,
-            decision,
-            shown: Some(shown),
-            entry,
-            progress,
-        };
+        let (index, _) = self.append(body, Some(Detail::Decision(shown))).await?;
+        let mut request =
+            Request::of(entries::at(&mut self.db, index).await?, Progress::default())?;
+        let binding =
+            self.active.tools().get(&request.decision.subject.tool).and_then(|it| it.binding());
+        request.progress.justification = binding.and_then(|binding| binding.justification.clone());
         self.save_request(&request).await?;
+        row.progress.request = Some(request.id);
+        row.progress.amendment = request.replaces.map(|_| index).or(row.progress.amendment);
+        row.progress.delayed = false;
+        self.save_call(row).await?;
         Ok(request)
+    }
+
+    /// Shows a waiting request to approvers, posts the notice that is due, and says when the next is.
+    pub(crate) async fn announce(&mut self, request: &mut Request) -> Result<Time> {
+        let widens = request.rule.widens(request.asked);
+        let reminder = |last: Time| request.rule.remind_every.map(|every| last + every);
+        let notice = match request.progress.announced {
+            None => Some("opened"),
+            Some(last) if widens.is_some_and(|time| last < time && time <= self.now) => {
+                Some("widened")
+            }
+            Some(last) => reminder(last).filter(|&time| time <= self.now).map(|_| "reminder"),
+        };
+        let last = request.progress.announced.filter(|_| notice.is_none()).unwrap_or(self.now);
+        let next = [reminder(last), widens.filter(|&time| last < time)].into_iter().flatten();
+        let next = next.fold(request.deadline, Time::min);
+        if let Some(notice) = notice {
+            (request.progress.opened, request.progress.announced) = (true, Some(self.now));
+            self.save_request(request).await?;
+            self.post(protocol::NOTICES, &request.id.to_string(), notice.into()).await?;
+        }
+        Ok(next)
     }
 
     /// The request, closed first if its deadline has passed.
@@ -179,6 +148,8 @@ impl Tx {
         let closure = |text_hash| Body::Closure { call, request: id, state, text_hash };
         let entry = self.note(request.disclosure()?.salt, reason, closure).await?;
         request.progress.closed = Some(state);
+        let stale = sqlx::query("DELETE FROM outbox WHERE address = $1 AND channel = $2");
+        stale.bind(id.to_string()).bind(protocol::NOTICES).execute(self.writing()).await?;
         self.save_request(request).await?;
         let code = match state {
             Closed::Rejected => Refusal::REJECTED,
@@ -207,12 +178,7 @@ impl Tx {
             .await?;
         }
         match request.closed() {
-            None => {
-                if !std::mem::replace(&mut request.progress.opened, true) {
-                    self.save_request(&request).await?;
-                }
-                Ok(Advanced::WaitUntil(request.deadline))
-            }
+            None => Ok(Advanced::WaitUntil(self.announce(&mut request).await?)),
             Some(Closed::Approved) if request.shown.is_some() => {
                 self.mint(request, workflow_time).await
             }
@@ -251,13 +217,9 @@ impl Tx {
         if request.votes().contains(signed) {
             return Ok(request);
         }
-        if let Some(state) =
-            request.closed().or((self.now >= request.deadline).then_some(Closed::Expired))
-        {
-            return Err(Error::Closed(state));
-        }
+        request.still_waits(self.now)?;
         let (active, salt, vote) = (self.active.clone(), request.disclosure()?.salt, &signed.vote);
-        let poll = request.poll(active.authority())?;
+        let poll = request.poll(active.authority(), self.now)?;
         poll.check(signed)?;
         if reason.len() > Vote::MAX_REASON || salt.hide_text(reason) != vote.reason_hash {
             return Err(VoteError::BadReason.into());
@@ -279,7 +241,7 @@ impl Tx {
                 &format!("an approver rejected this call{said}"),
             )
             .await?;
-        } else if request.poll(active.authority())?.quorum(request.votes()).is_some() {
+        } else if request.poll(active.authority(), self.now)?.quorum(request.votes()).is_some() {
             self.conclude(&mut request, Closed::Approved, "the votes reached the quorum").await?;
         } else {
             self.save_request(&request).await?;

@@ -54,6 +54,22 @@ impl Activities {
         Ok(within_limit(self.tools.gate.settle(&ask(&ctx, &step, dispatch), &reason).await?))
     }
 
+    /// Fails for as long as the tool is frozen. Temporal's retries add nothing to the history.
+    #[activity(name = "permitslip.thawed.v1")]
+    pub(crate) async fn thawed(
+        self: Arc<Self>,
+        _ctx: ActivityContext,
+        tool: String,
+    ) -> Result<(), ActivityError> {
+        if self.tools.gate.records().active().await?.authority().is_frozen(&tool) {
+            return Err(ApplicationFailure::new(
+                "the tool is frozen; `permitslip thaw` lets its calls go on",
+            )
+            .into());
+        }
+        Ok(())
+    }
+
     #[activity(name = "permitslip.advance.v1")]
     pub(crate) async fn advance(
         self: Arc<Self>,

@@ -121,6 +121,11 @@ impl<W> Flight<'_, W> {
                     self.dispatch.step = Some(step);
                     (request, deadline)
                 }
+                Ok(Dispatched::Frozen { step }) => {
+                    self.dispatch.step = Some(step);
+                    self.wait_for_thaw().await;
+                    continue;
+                }
                 Err(ActivityExecutionError::Failed(failure)) => {
                     self.dispatch.step.get_or_insert_with(|| failure.activity_id().into());
                     let cause = failure.cause().map_or(failure.failure(), |cause| cause.failure());
@@ -168,6 +173,17 @@ impl<W> Flight<'_, W> {
         }
         self.ctx.timer(timer(PAUSE, &self.cancellation)).await;
         None
+    }
+
+    async fn wait_for_thaw(&self) {
+        let mut options = bookkeeping(self.options.task_queue.clone());
+        options.summary = Some(format!("{} is frozen", label(&self.dispatch.tool)));
+        options.cancellation_token = Some(self.cancellation.clone());
+        // However this ends, the next dispatch asks the store.
+        _ = self
+            .ctx
+            .execute_activity(Activities::thawed, self.dispatch.tool.clone(), options)
+            .await;
     }
 
     /// Stops further permits and learns what happened. Nothing cancels this, since only the store

@@ -46,6 +46,11 @@ pub struct Dispatch {
 pub enum Dispatched {
     /// The call is over.
     Ended(Ending),
+    /// The call waits for an operator to thaw its tool.
+    Frozen {
+        /// The call's step.
+        step: String,
+    },
     /// The call waits for votes.
     Escalated {
         /// The call's step.
@@ -82,6 +87,6 @@ pub struct Advance {
 pub struct Waiting {
     /// The request.
     pub request: RequestId,
-    /// The deadline, while the request is known to wait.
+    /// Its deadline or its next reminder, while the request is known to wait.
     pub until: Option<Time>,
 }

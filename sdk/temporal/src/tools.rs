@@ -91,6 +91,7 @@ impl<T: Tool> Runner for T {
             Authorized::Escalated { request, deadline } => {
                 return Ok(Dispatched::Escalated { step, request, deadline });
             }
+            Authorized::Frozen => return Ok(Dispatched::Frozen { step }),
             Authorized::Ended(ending) => return Ok(Dispatched::Ended(ending)),
         };
         let ran =

@@ -35,13 +35,19 @@ CREATE TABLE calls (
 );
 CREATE INDEX unreported_calls ON calls (likeness) WHERE due IS NOT NULL;
 
--- `entry` is the escalation, which holds what is asked.
+-- `entry` is the escalation, which holds what is asked. `approvers` is the group that may vote, or
+-- '' for anybody; `wider` may too from `widens` on. `likeness` covers tool and arguments, and can be erased.
 CREATE TABLE requests (
     id TEXT PRIMARY KEY,
     entry BIGINT NOT NULL,
     state TEXT NOT NULL,
     deadline BIGINT NOT NULL,
     tool TEXT NOT NULL,
+    agent TEXT NOT NULL,
+    approvers TEXT NOT NULL,
+    wider TEXT,
+    widens BIGINT,
+    likeness TEXT,
     workflow_id TEXT NOT NULL,
     progress TEXT NOT NULL
 );
@@ -74,6 +80,7 @@ CREATE TABLE outbox (
     tries BIGINT NOT NULL
 );
 CREATE INDEX outbox_by_channel ON outbox (channel, due);
+CREATE INDEX outbox_by_address ON outbox (address);
 
 -- The last checkpoint that each anchor is known to hold.
 CREATE TABLE anchors (

@@ -34,6 +34,10 @@ pub(crate) struct Progress {
     pub request: Option<RequestId>,
     /// The latest permit, if its arguments are not those that were asked for.
     pub changed_args: Option<u64>,
+    /// The latest amendment, whose arguments every dispatch uses.
+    pub amendment: Option<u64>,
+    /// A freeze made the call wait after it was approved.
+    pub delayed: bool,
     pub holds: Holds,
     /// The call gets no further permit.
     pub settled: bool,

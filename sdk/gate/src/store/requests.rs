@@ -1,38 +1,20 @@
 //! The rows of requests for approval.
 
-use permitslip_core::{
-    ApprovalRule, Body, Closed, Decided, Detail, Disclosure, KeyId, RequestId, SignedVote, Time,
-    json,
-};
+use permitslip_core::{Body, Closed, Digest, KeyId, RequestId, SignedVote, Time, folded, json};
 use serde::{Deserialize, Serialize};
 use sqlx::AnyConnection;
 
 use super::entries::Record;
 use super::{Tx, from_json};
-use crate::{Error, Result};
+use crate::{Error, Request, Result};
 
-/// A call that waits, or waited, for people's votes.
-#[derive(Debug, Clone)]
-#[non_exhaustive]
-pub struct Request {
-    /// The request's id.
-    pub id: RequestId,
-    /// When the call was escalated.
-    pub asked: Time,
-    /// Votes count until this time.
-    pub deadline: Time,
-    /// The decision, whose subject is what a vote signs.
-    pub decision: Decided,
-    /// What an approver is shown, checked against the subject's hashes. `None` once erased.
-    pub shown: Option<Disclosure>,
-    pub(crate) entry: u64,
-    pub(crate) progress: Progress,
-}
-
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Progress {
-    pub rule: ApprovalRule,
+    pub justification: Option<String>,
+    pub replaced_by: Option<RequestId>,
+    /// When approvers were last told about the request.
+    pub announced: Option<Time>,
     /// Somebody waits for the answer, so approvers are shown the request.
     pub opened: bool,
     pub votes: Vec<SignedVote>,
@@ -42,7 +24,7 @@ pub(crate) struct Progress {
 }
 
 /// The columns of a request's escalation entry, then its own progress.
-type Row = (i64, String, String, Option<String>, String);
+pub(crate) type Row = (i64, String, String, Option<String>, String);
 
 macro_rules! select {
     ($rest:literal) => {
@@ -54,33 +36,60 @@ macro_rules! select {
 }
 
 impl Request {
-    fn read((index, text, sig, detail, progress): Row) -> Result<Self> {
-        let Record { entry, detail, .. } = Record::read((index, text, sig, detail))?;
-        let Body::Escalation { deadline, decision, request: id } = entry.body else {
-            return Err(Error::damaged(format!("entry {index} is not a request")));
+    pub(crate) fn read((index, text, sig, detail, progress): Row) -> Result<Self> {
+        Self::of(Record::read((index, text, sig, detail))?, from_json(&progress)?)
+    }
+
+    /// The request that an escalation or an amendment opened.
+    pub(crate) fn of(record: Record, progress: Progress) -> Result<Self> {
+        let (shown, asked, entry) =
+            (record.disclosure().cloned(), record.entry.time, record.entry.index);
+        let (id, deadline, decision, rule, edit) = match record.entry.body {
+            Body::Escalation { deadline, decision, request, rule } => {
+                (request, deadline, decision, rule, None)
+            }
+            Body::Amendment { actor, deadline, decision, replaces, request, rule } => {
+                (request, deadline, decision, rule, Some((replaces, actor)))
+            }
+            _ => return Err(Error::damaged(format!("entry {entry} is not a request"))),
         };
-        let shown = match detail {
-            Some(Detail::Decision(disclosure)) => Some(disclosure),
-            _ => None,
-        };
-        let progress = from_json(&progress)?;
-        Ok(Self { id, asked: entry.time, deadline, decision, shown, entry: entry.index, progress })
+        let (replaces, edited_by) = edit.unzip();
+        Ok(Self {
+            id,
+            asked,
+            deadline,
+            decision,
+            shown,
+            replaces,
+            edited_by,
+            rule,
+            entry,
+            progress,
+        })
     }
 }
 
 impl Tx {
     pub async fn save_request(&mut self, request: &Request) -> Result<()> {
-        let (progress, subject) = (&request.progress, &request.decision.subject);
+        let Request { progress, rule, .. } = request;
+        let (subject, shown) = (&request.decision.subject, request.disclosure()?);
         let state =
             progress.closed.map_or(if progress.opened { "waiting" } else { "new" }, Closed::name);
-        let sql = "INSERT INTO requests VALUES ($1, $2, $3, $4, $5, $6, $7) \
-                   ON CONFLICT (id) DO UPDATE SET state = $3, progress = $7";
+        let likeness =
+            Digest::of_fields("permitslip/request-likeness/1", &[&subject.tool, shown.args.text()]);
+        let sql = "INSERT INTO requests VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12) \
+                   ON CONFLICT (id) DO UPDATE SET state = $3, progress = $12";
         sqlx::query(sql)
             .bind(request.id.to_string())
             .bind(request.entry as i64)
             .bind(state)
             .bind(request.deadline.0)
             .bind(&subject.tool)
+            .bind(&shown.caller.agent)
+            .bind(rule.group.as_deref().map(folded).unwrap_or_default())
+            .bind(rule.widen.as_ref().map(|widen| folded(&widen.group)))
+            .bind(rule.widens(request.asked).map(|time| time.0))
+            .bind(likeness.to_string())
             .bind(&subject.run.workflow_id)
             .bind(json::text_of(progress))
             .execute(self.writing())

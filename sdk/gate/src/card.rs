@@ -1,0 +1,108 @@
+//! A request as approvers see it.
+
+use permitslip_core::{
+    ApprovalRule, Authority, Choice, Closed, Decided, Disclosure, KeyId, Poll, RequestId,
+    SignedVote, Time, Vote,
+};
+
+use crate::store::requests::Progress;
+use crate::{Error, Result};
+
+/// A call that waits, or waited, for people's votes.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Request {
+    /// The request's id.
+    pub id: RequestId,
+    /// When the call was escalated.
+    pub asked: Time,
+    /// Votes count until this time.
+    pub deadline: Time,
+    /// The decision, whose subject is what a vote signs.
+    pub decision: Decided,
+    /// What an approver is shown, checked against the subject's hashes. `None` once erased.
+    pub shown: Option<Disclosure>,
+    /// The request that this one took the place of, after an edit.
+    pub replaces: Option<RequestId>,
+    /// The approver who made that edit.
+    pub edited_by: Option<String>,
+    pub(crate) rule: ApprovalRule,
+    pub(crate) entry: u64,
+    pub(crate) progress: Progress,
+}
+
+impl Request {
+    /// How the request ended, unless it waits.
+    pub fn closed(&self) -> Option<Closed> {
+        self.progress.closed
+    }
+
+    /// Who must approve.
+    pub fn rule(&self) -> &ApprovalRule {
+        &self.rule
+    }
+
+    /// What is asked, in one sentence. It can quote the model, so show it as text and nothing else.
+    pub fn sentence(&self) -> String {
+        let tool = &self.decision.subject.tool;
+        let Some(shown) = &self.shown else { return format!("Run {tool}") };
+        shown
+            .reading
+            .summary
+            .clone()
+            .unwrap_or_else(|| format!("Let {} run {tool}", shown.caller.agent))
+    }
+
+    /// The name of the argument in which the agent gives its own reasons.
+    pub fn justification(&self) -> Option<&str> {
+        self.progress.justification.as_deref()
+    }
+
+    /// The request that took this one's place after an edit.
+    pub fn replaced_by(&self) -> Option<RequestId> {
+        self.progress.replaced_by
+    }
+
+    /// The votes that were recorded.
+    pub fn votes(&self) -> &[SignedVote] {
+        &self.progress.votes
+    }
+
+    /// The request as these approvers would vote on it at `now`.
+    pub fn poll<'a>(&'a self, authority: &'a Authority, now: Time) -> Result<Poll<'a>> {
+        let (subject, caller) = (&self.decision.subject, &self.disclosure()?.caller);
+        let widened = self.rule.widens(self.asked).is_some_and(|time| time <= now);
+        Ok(Poll { request: self.id, subject, caller, rule: &self.rule, authority, widened })
+    }
+
+    /// The vote for an approver to sign with the credential `key_id`.
+    pub fn draft(
+        &self,
+        approver: &str,
+        key_id: KeyId,
+        verdict: Choice,
+        reason: &str,
+        time: Time,
+    ) -> Result<Vote> {
+        let (subject, reason_hash) =
+            (self.decision.subject.clone(), self.disclosure()?.salt.hide_text(reason));
+        Ok(Vote {
+            approver: approver.into(),
+            key_id,
+            reason_hash,
+            request: self.id,
+            subject,
+            time,
+            verdict,
+        })
+    }
+
+    pub(crate) fn still_waits(&self, now: Time) -> Result<()> {
+        let expired = (now >= self.deadline).then_some(Closed::Expired);
+        self.closed().or(expired).map_or(Ok(()), |state| Err(Error::Closed(state)))
+    }
+
+    pub(crate) fn disclosure(&self) -> Result<&Disclosure> {
+        self.shown.as_ref().ok_or_else(|| Error::Invalid(format!("request {} was erased", self.id)))
+    }
+}

@@ -1,0 +1,65 @@
+//! Limits with memory.
+
+use permitslip::gate::{Authorized, Report};
+
+use crate::desk::*;
+
+fn unattended() -> String {
+    POLICY.replace("cents > 50", "false")
+}
+
+on_both_stores! {
+    async fn fifty_calls_on_two_workers_race_for_the_rest_of_a_cap(desk: unattended()) {
+        desk.start(&pay(100, 700)).await;
+        let other = desk.setup.connect().await.unwrap();
+        let calls = [&desk.gate, &other].into_iter().cycle().zip(0..50);
+        let answers = calls.map(|(gate, step)| gate.authorize(pay(step, 13), &Known(Some("{}"))));
+        let answers = futures::future::join_all(answers).await;
+        assert_eq!(answers.iter().filter(|it| matches!(it, Ok(Authorized::Run(_)))).count(), 23);
+        assert_eq!(desk.says(&pay(101, 2)).await, "oap.limit_exceeded");
+        assert_eq!(desk.says(&pay(102, 1)).await, "run");
+    }
+
+    async fn a_budget_comes_back_only_if_nothing_happened_or_the_day_ends(desk: unattended()) {
+        desk.finish(desk.start(&pay(1, 900)).await, Report::Declined, "no").await;
+        desk.finish(desk.start(&pay(2, 900)).await, Report::Retry, "busy").await;
+        desk.finish(desk.start(&pay(3, 450)).await, Report::Failed, "half done").await;
+        desk.finish(desk.start(&pay(4, 451)).await, Report::Unknown, "lost").await;
+        assert_eq!(desk.says(&pay(5, 100)).await, "oap.limit_exceeded");
+        assert_eq!(desk.says(&pay(2, 900)).await, "oap.limit_exceeded", "a retry must reserve again");
+        desk.skip(24 * HOUR);
+        assert_eq!(desk.says(&pay(6, 900)).await, "run");
+    }
+
+    async fn a_late_report_takes_back_what_a_mistaken_resolution_released(desk: unattended()) {
+        let attempt = desk.start(&pay(1, 900)).await;
+        desk.skip(6 * MINUTE);
+        desk.gate.resolve(attempt.call, false, "on-call", "not on the statement").await.unwrap();
+        desk.finish(desk.start(&pay(2, 500)).await, Report::Declined, "no").await;
+        assert_eq!(desk.finish(attempt, Report::Done, "1").await, "done 1");
+        assert_eq!(desk.says(&pay(3, 101)).await, "oap.limit_exceeded");
+    }
+
+    async fn a_budget_outlives_a_restart_and_an_edit_of_the_policy(desk: unattended()) {
+        desk.start(&pay(1, 900)).await;
+        desk.apply(&unattended().replace("900", "950")).await;
+        let restarted = desk.setup.connect().await.unwrap();
+        let answer = restarted.authorize(pay(2, 101), &Known(Some("{}"))).await.unwrap();
+        assert_eq!(word(&answer), "oap.limit_exceeded");
+    }
+
+    async fn the_usage_that_a_decision_saw_is_recorded_with_it(desk: unattended()) {
+        desk.start(&pay(1, 30)).await;
+        let records = desk.gate.records().call(desk.start(&pay(2, 5)).await.call).await.unwrap();
+        assert_eq!(records[0].disclosure().unwrap().reading.usage.0["today"], 30.into());
+    }
+
+    async fn a_rate_counts_all_calls_of_the_last_minute(desk: unattended().replace("[tools.pay]", "limits.max_calls_per_minute = 2\n[tools.pay]")) {
+        desk.start(&pay(1, 1)).await;
+        desk.skip(MINUTE / 2);
+        desk.start(&pay(2, 2)).await;
+        assert_eq!(desk.says(&pay(3, 3)).await, "oap.rate_limit_exceeded");
+        desk.skip(MINUTE + MINUTE / 6);
+        assert_eq!(desk.says(&pay(4, 4)).await, "run");
+    }
+}

@@ -1,0 +1,236 @@
+//! A gate with approvers, and short ways to call it.
+
+use std::path::Path;
+use std::time::Duration;
+
+use permitslip::core::{
+    Approver, Args, Caller, CastVote, Choice, Credential, Digest, RequestId, Run, SecretKey,
+};
+use permitslip::gate::{
+    Advanced, Ask, Attempt, Authorized, Ending, Error, Event, Facts, FactsError, Gate, Permit,
+    PolicyFile, Report, Request, Setup,
+};
+use serde::Deserialize;
+use tempfile::TempDir;
+
+pub const MINUTE: Duration = Duration::from_mins(1);
+pub const HOUR: Duration = Duration::from_hours(1);
+
+/// Payments above 50 wait, those above 900 are denied, and a day's are capped at 1000.
+pub const POLICY: &str = r#"
+[agents.payer]
+tools = ["pay"]
+
+[tools.pay]
+escalate_when = "cents > 50"
+deny_when = "cents > 900"
+counters.today = { sum = "cents", window = "day" }
+rules = [{ condition = "usage.today + cents > 1000", deny_code = "oap.limit_exceeded" }]
+"#;
+
+pub fn policy_with(lines: &str) -> String {
+    format!("{POLICY}{lines}\n")
+}
+
+#[derive(Debug, Deserialize)]
+pub struct Payment {
+    pub cents: u64,
+    pub ticket: Option<String>,
+}
+
+pub type Answer = Authorized<Payment>;
+
+pub struct Desk {
+    pub gate: Gate,
+    pub setup: Setup,
+    pub folder: TempDir,
+}
+
+/// The same facts for every call, or a source that is down.
+pub struct Known(pub Option<&'static str>);
+
+impl Facts<Payment> for Known {
+    async fn read(&self, _: &Payment) -> Result<Args, FactsError> {
+        Ok(Args::parse(self.0.ok_or(FactsError::Unavailable("down".into()))?)?)
+    }
+}
+
+pub fn key(name: &str) -> SecretKey {
+    SecretKey::from_seed(&Digest::labelled("test key", name).0)
+}
+
+pub fn approver(name: &str, groups: &[&str], keys: &[&str]) -> Approver {
+    let credentials = keys.iter().map(|name| Credential::Ed25519(key(name).public())).collect();
+    Approver {
+        name: name.into(),
+        groups: groups.iter().map(|&it| it.into()).collect(),
+        credentials,
+    }
+}
+
+pub fn run(id: &str) -> Run {
+    Run { namespace: "default".into(), workflow_id: format!("workflow-{id}"), run_id: id.into() }
+}
+
+pub fn customer() -> Caller {
+    Caller::agent("payer").for_user("customer")
+}
+
+pub fn pay(step: u32, cents: u64) -> Ask {
+    Ask::new(run("a"), &step.to_string(), "pay", &format!(r#"{{"cents":{cents}}}"#), customer())
+}
+
+pub fn with_token(ask: &Ask, token: &str) -> Ask {
+    let mut ask = ask.clone();
+    ask.token = Some(token.into());
+    ask
+}
+
+pub fn idempotent(mut ask: Ask) -> Ask {
+    ask.idempotent = true;
+    ask
+}
+
+/// An answer in one word: a refusal's code, or its kind.
+pub fn word(answer: &Answer) -> String {
+    match answer {
+        Authorized::Run(_) => "run".into(),
+        Authorized::Escalated { .. } => "escalated".into(),
+        Authorized::Frozen => "frozen".into(),
+        Authorized::Ended(ending) => ending_word(ending),
+    }
+}
+
+pub fn ending_word(ending: &Ending) -> String {
+    match ending {
+        Ending::Done { result, .. } => {
+            format!("done {}", result.clone().unwrap_or_else(|why| format!("{why:?}")))
+        }
+        Ending::Refused(why) => why.code.clone(),
+        Ending::Failed(error) => format!("failed: {error}"),
+        Ending::Unknown(_) => "unknown".into(),
+    }
+}
+
+impl Desk {
+    pub async fn open(url: Option<String>, policy: &str) -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        let mut setup = Setup::in_project(&folder);
+        setup.store = url.unwrap_or(setup.store);
+        let gate = setup.create("operator").await.unwrap();
+        // Start just after midnight, so that no test straddles two days' budgets.
+        setup.clock.skip(Duration::from_millis((86_400_000 - gate.now().0 % 86_400_000) as u64));
+        let desk = Self { gate, setup, folder };
+        desk.apply(policy).await;
+        for (name, group) in
+            [("lead", "finance"), ("clerk", "Finance"), ("on-call", "ops"), ("Customer", "finance")]
+        {
+            desk.gate
+                .admin("operator")
+                .set_approver(approver(name, &[group], &[name]))
+                .await
+                .unwrap();
+        }
+        desk
+    }
+
+    pub fn file(policy: &str) -> PolicyFile {
+        PolicyFile::parse(policy, Path::new("")).unwrap()
+    }
+
+    pub async fn apply(&self, policy: &str) {
+        self.gate.admin("operator").apply(&Self::file(policy)).await.unwrap();
+    }
+
+    pub fn skip(&self, duration: Duration) {
+        self.setup.clock.skip(duration);
+    }
+
+    pub async fn ask(&self, ask: &Ask) -> Answer {
+        self.gate.authorize(ask.clone(), &Known(Some("{}"))).await.unwrap()
+    }
+
+    pub async fn says(&self, ask: &Ask) -> String {
+        word(&self.ask(ask).await)
+    }
+
+    pub async fn permit(&self, ask: &Ask) -> Box<Permit<Payment>> {
+        match self.ask(ask).await {
+            Authorized::Run(permit) => permit,
+            other => panic!("expected a permit, got {other:?}"),
+        }
+    }
+
+    pub async fn start(&self, ask: &Ask) -> Attempt {
+        self.permit(ask).await.attempt()
+    }
+
+    /// Reports, and gives the call's answer in one word.
+    pub async fn finish(
+        &self,
+        attempt: Attempt,
+        report: fn(String) -> Report,
+        text: &str,
+    ) -> String {
+        let ending = self.gate.finish(attempt, report(text.into())).await.unwrap();
+        ending.as_ref().map_or("again".into(), ending_word)
+    }
+
+    /// Escalates a call and opens its request, as a workflow does.
+    pub async fn request(&self, ask: &Ask) -> RequestId {
+        let Authorized::Escalated { request, .. } = self.ask(ask).await else {
+            panic!("not escalated")
+        };
+        self.advance(request, Event::Opened).await;
+        request
+    }
+
+    pub async fn advance(&self, request: RequestId, event: Event) -> Advanced {
+        self.gate.advance(request, event, self.gate.now()).await.unwrap()
+    }
+
+    pub async fn read(&self, request: RequestId) -> Request {
+        self.gate.records().request(request).await.unwrap()
+    }
+
+    pub async fn cast(
+        &self,
+        request: RequestId,
+        name: &str,
+        key: &SecretKey,
+        choice: Choice,
+        reason: &str,
+    ) -> CastVote {
+        let vote = self
+            .read(request)
+            .await
+            .draft(name, key.id(), choice, reason, self.gate.now())
+            .unwrap();
+        CastVote { reason: reason.into(), signed: vote.sign(key) }
+    }
+
+    pub async fn approve(&self, request: RequestId, name: &str) -> Result<Request, Error> {
+        self.gate.vote(self.cast(request, name, &key(name), Choice::Approve, "").await).await
+    }
+
+    pub async fn token(&self, request: RequestId) -> String {
+        match self.advance(request, Event::Timer).await {
+            Advanced::Approved(token) => token,
+            other => panic!("expected a token, got {other:?}"),
+        }
+    }
+
+    /// The call with the token that one approval gives it.
+    pub async fn approved(&self, ask: &Ask) -> Ask {
+        let request = self.request(ask).await;
+        self.approve(request, "lead").await.unwrap();
+        with_token(ask, &self.token(request).await)
+    }
+
+    pub async fn sql(&self, statement: &'static str) {
+        use sqlx::{Connection, Executor};
+        let store = &self.setup.store;
+        let url = if store.contains("://") { store.clone() } else { format!("sqlite://{store}") };
+        sqlx::AnyConnection::connect(&url).await.unwrap().execute(statement).await.unwrap();
+    }
+}

@@ -1,0 +1,39 @@
+//! The gate on its own, with every test on SQLite and on a real PostgreSQL server.
+
+#![allow(clippy::expect_used, clippy::indexing_slicing, clippy::panic, clippy::unwrap_used)]
+
+/// Defines each test twice, once for each store.
+macro_rules! on_both_stores {
+    ($($(#[$doc:meta])* async fn $name:ident($desk:ident: $policy:expr) $body:block)*) => {$(
+        $(#[$doc])*
+        mod $name {
+            use super::*;
+
+            async fn test($desk: &crate::desk::Desk) $body
+
+            #[tokio::test]
+            async fn sqlite() {
+                let desk = crate::desk::Desk::open(None, &$policy).await;
+                test(&desk).await;
+                desk.gate.records().verify().await.unwrap();
+            }
+
+            #[tokio::test]
+            async fn postgres() {
+                let url = permitslip_tests::Postgres::database().await;
+                let desk = crate::desk::Desk::open(Some(url), &$policy).await;
+                test(&desk).await;
+                desk.gate.records().verify().await.unwrap();
+            }
+        }
+    )*};
+}
+
+mod approvals;
+mod attempts;
+mod authority;
+mod budgets;
+mod desk;
+mod edits;
+mod model;
+mod store;
