@@ -1,10 +1,19 @@
 //! The `permitslip` command. Each group of commands has a file of its own.
 
+mod approver;
 mod args;
+mod calls;
+mod case;
+mod init;
 mod input;
 mod ledger;
 mod output;
+mod passport;
+mod policy;
 mod project;
+mod prompt;
+mod screen;
+mod vote;
 
 use std::process::ExitCode;
 
@@ -26,6 +35,23 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Set up the current folder: a policy file, keys, a store, and you as first approver
+    ///
+    /// It never overwrites. A permitslip.toml that is already there is kept and applied.
+    Init,
+    #[command(flatten)]
+    Calls(calls::Command),
+    #[command(flatten)]
+    Vote(vote::Command),
+    /// Say who may vote
+    #[command(subcommand)]
+    Approver(approver::Command),
+    /// Write, check and apply policies
+    #[command(subcommand)]
+    Policy(policy::Command),
+    /// Issue, check and suspend agents' passports
+    #[command(subcommand)]
+    Passport(passport::Command),
     /// Read a call's arguments as the gate does
     #[command(subcommand)]
     Args(args::Command),
@@ -54,6 +80,12 @@ async fn main() -> ExitCode {
 
 async fn run(command: Command, out: Output) -> anyhow::Result<ExitCode> {
     match command {
+        Command::Init => init::run(out).await,
+        Command::Calls(command) => command.run(out).await,
+        Command::Vote(command) => command.run(out).await,
+        Command::Approver(command) => command.run(out).await,
+        Command::Policy(command) => command.run(out).await,
+        Command::Passport(command) => command.run(out).await,
         Command::Args(command) => command.run(out),
         Command::Ledger(command) => command.run(out).await,
     }

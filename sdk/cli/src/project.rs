@@ -4,7 +4,7 @@ use anyhow::{Context, Result};
 use permitslip_gate::{Gate, Setup};
 
 /// The policy file that commands read unless they are given another.
-pub const POLICY_FILE: &str = "permitslip.toml";
+pub const POLICY_FILE: &str = Setup::POLICY;
 
 /// The keys and the store that the environment names, else those of the current folder.
 pub fn setup() -> Setup {

@@ -8,7 +8,7 @@ use serde::Serialize;
 use sqlx::AnyConnection;
 
 use crate::store::{Tx, requests};
-use crate::{Active, Ask, Error, Gate, KeyFile, PolicyFile, Result};
+use crate::{Active, Ask, Error, Gate, PolicyFile, Result};
 
 /// Makes changes in one person's name.
 pub struct Admin<'a> {
@@ -116,16 +116,20 @@ impl Admin<'_> {
         self.change(Change::ApproverRemoved(name.into())).await
     }
 
-    pub(crate) async fn add_keys(&self, keys: &[KeyFile]) -> Result<()> {
-        let data = (self.by.clone(), keys.iter().map(KeyFile::state).collect::<Vec<_>>());
+    /// Writes a ledger's first changes and its first policy, all or none.
+    pub(crate) async fn found(&self, changes: Vec<Change>, file: Option<PolicyFile>) -> Result<()> {
         self.gate
             .store
-            .write(data, |tx, (by, keys)| {
+            .write((self.by.clone(), changes, file), |tx, (by, changes, file)| {
                 Box::pin(async move {
-                    for &key in keys {
-                        tx.change(by, Change::Key(key)).await?;
+                    for change in changes {
+                        check(change, &tx.active)?;
+                        tx.change(by, change.clone()).await?;
                     }
-                    Ok(())
+                    match file {
+                        Some(file) => tx.apply(by, file, false).await.map(drop),
+                        None => Ok(()),
+                    }
                 })
             })
             .await

@@ -5,13 +5,13 @@
 
 use std::fs;
 use std::io::Write;
-use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
 use std::path::Path;
 
 use permitslip_core::{Authority, KeyId, KeyState, PublicKey, Role, SecretKey, ServerSecret};
 use zeroize::Zeroizing;
 
-use crate::{Error, Result};
+use crate::{Error, Result, Setup};
 
 const LABEL: &str = "permitslip-secret-1";
 pub(crate) const TRUSTED: &str = "trusted.pub";
@@ -33,6 +33,7 @@ pub(crate) struct Keyring {
 impl KeyFile {
     /// Makes a new key in a file that only its owner can read. It never overwrites.
     pub fn create(path: &Path, role: Role) -> Result<Self> {
+        path.parent().map_or(Ok(()), private_folder)?;
         let key = Self { role, seed: Zeroizing::new(random()?) };
         let hex = Zeroizing::new(const_hex::encode(key.seed.as_slice()));
         write_new(path, &Zeroizing::new(format!("{LABEL} {} {}\n", role.name(), *hex)))?;
@@ -47,6 +48,16 @@ impl KeyFile {
         }
         let text = Zeroizing::new(fs::read_to_string(path).map_err(about(path))?);
         Self::parse(&text).ok_or_else(|| about(path)("this is not a permitslip key file"))
+    }
+
+    /// Reads a person's own key, and refuses a key of any other role.
+    pub fn approver(path: &Path) -> Result<SecretKey> {
+        match Self::read(path)? {
+            key if key.role == Role::Approver => Ok(key.signer()),
+            key => {
+                Err(about(path)(format!("this is a {} key, not an approver's", key.role.name())))
+            }
+        }
     }
 
     fn parse(text: &str) -> Option<Self> {
@@ -129,6 +140,19 @@ pub fn read_public_keys(path: &Path) -> Result<Vec<PublicKey>> {
 
 fn is_current(authority: &Authority, id: KeyId, role: Role) -> bool {
     authority.key(id).is_some_and(|key| key.role == role && !key.retired)
+}
+
+/// Makes a missing folder one that only its owner can read and that git ignores. A project's own
+/// folder is made so even if it exists; any other that exists is the operator's, and stays as it is.
+pub(crate) fn private_folder(folder: &Path) -> Result<()> {
+    if folder.as_os_str().is_empty() || (folder.exists() && !folder.ends_with(Setup::FOLDER)) {
+        return Ok(());
+    }
+    folder.parent().map_or(Ok(()), private_folder)?;
+    fs::DirBuilder::new().recursive(true).mode(0o700).create(folder).map_err(about(folder))?;
+    fs::set_permissions(folder, fs::Permissions::from_mode(0o700)).map_err(about(folder))?;
+    let ignore = folder.join(".gitignore");
+    if ignore.exists() { Ok(()) } else { write_new(&ignore, "*\n") }
 }
 
 pub(crate) fn write_new(path: &Path, text: &str) -> Result<()> {

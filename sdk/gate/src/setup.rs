@@ -1,15 +1,13 @@
-//! Opening a gate: where it finds its keys and its store, and how both are first made.
+//! Opening a gate: where it finds its keys and its store.
 
-use std::fs::DirBuilder;
-use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use permitslip_core::{Role, Time};
 
-use crate::keyring::{KeyFile, Keyring, TRUSTED, about, write_new};
+use crate::keyring::Keyring;
 use crate::store::{Location, Store};
-use crate::{Clock, Error, PolicyFile, Result};
+use crate::{Clock, PolicyFile, Result};
 
 /// An open gate. Clones are cheap, and share one connection and one writer.
 #[derive(Clone)]
@@ -49,6 +47,15 @@ impl Gate {
     pub fn now(&self) -> Time {
         self.store.clock.now()
     }
+
+    /// Whether this process holds a current key of this role.
+    pub async fn holds(&self, role: Role) -> Result<bool> {
+        let (keys, active) = (&self.store.keys, self.store.active().await?);
+        Ok(match role {
+            Role::Token => keys.minting_secret(active.authority()).is_ok(),
+            role => keys.signer(&[role], active.authority()).is_ok(),
+        })
+    }
 }
 
 impl Setup {
@@ -70,51 +77,23 @@ impl Setup {
         Self { keys, store: var("PERMITSLIP_STORE").unwrap_or(store), clock }
     }
 
+    /// The store, fit to print: a URL comes without its user, password and options.
+    pub fn store_name(&self) -> String {
+        Location::parse(&self.store).map_or_else(|_| "an unreadable URL".into(), |it| it.name())
+    }
+
     /// Opens what [`Setup::create`] made. It never makes a store: a new one would forget what ran.
     pub async fn connect(&self) -> Result<Gate> {
         let keys = Keyring::load(&self.keys)?;
         let gate = self.gate(Location::parse(&self.store)?, keys).await?;
         if gate.records().active().await?.is_empty() {
-            return Err(Error::Invalid("the store is empty; run `permitslip init`".into()));
+            return Err(Location::empty());
         }
         Ok(gate)
     }
 
-    /// Makes new keys and a ledger that starts with them. It never overwrites.
-    pub async fn create(&self, actor: &str) -> Result<Gate> {
-        if self.keys.join(TRUSTED).exists() {
-            return Err(Error::AlreadySetUp(self.keys.display().to_string()));
-        }
-        let location = Location::parse(&self.store)?;
-        if let Some(file) = location.file().filter(|file| !file.exists()) {
-            file.parent().map_or(Ok(()), private_folder)?;
-            write_new(file, "")?;
-        }
-        if !location.is_empty().await? {
-            return Err(Error::AlreadySetUp("the store".into()));
-        }
-        private_folder(&self.keys)?;
-        let make =
-            |role: Role| KeyFile::create(&self.keys.join(format!("{}.key", role.name())), role);
-        let registry = make(Role::Registry)?;
-        write_new(&self.keys.join(TRUSTED), &format!("{}\n", registry.signer().public()))?;
-        let keys = [registry, make(Role::Gate)?, make(Role::Record)?, make(Role::Token)?];
-        let gate = self.gate(location, Keyring::load(&self.keys)?).await?;
-        gate.admin(actor).because("set-up").add_keys(&keys).await?;
-        Ok(gate)
-    }
-
-    async fn gate(&self, location: Location, keys: Keyring) -> Result<Gate> {
+    pub(crate) async fn gate(&self, location: Location, keys: Keyring) -> Result<Gate> {
         let store = Store::open(location, Arc::new(keys), self.clock.clone()).await?;
         Ok(Gate { store: Arc::new(store) })
     }
-}
-
-/// Makes a folder that only its owner can read and that git ignores, with any folders above it.
-fn private_folder(folder: &Path) -> Result<()> {
-    if folder.as_os_str().is_empty() || folder.exists() {
-        return Ok(());
-    }
-    DirBuilder::new().recursive(true).mode(0o700).create(folder).map_err(about(folder))?;
-    write_new(&folder.join(".gitignore"), "*\n")
 }

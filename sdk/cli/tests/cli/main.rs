@@ -2,6 +2,13 @@
 
 #![allow(clippy::expect_used, clippy::indexing_slicing, clippy::panic, clippy::unwrap_used)]
 
+mod apply;
+mod approver;
 mod args;
+mod calls;
+mod init;
+mod passport;
 mod runner;
+mod site;
 mod usage;
+mod vote;

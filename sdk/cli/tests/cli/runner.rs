@@ -1,14 +1,14 @@
 //! Runs the built `permitslip` in a folder of its own.
 
 use std::fs;
-use std::io::{Seek, Write};
+use std::io::{BufReader, Read, Seek, Write};
 use std::path::Path;
-use std::process::Command;
+use std::process::{Command, Stdio};
 
 use tempfile::TempDir;
 
 /// An empty folder, which is also the user's home.
-pub struct Folder(TempDir);
+pub struct Folder(TempDir, Vec<(&'static str, String)>);
 
 /// What a run printed, and its exit code.
 #[derive(Debug)]
@@ -20,7 +20,13 @@ pub struct Ran {
 
 impl Folder {
     pub fn new() -> Self {
-        Self(TempDir::new().unwrap())
+        Self(TempDir::new().unwrap(), Vec::new())
+    }
+
+    /// Sets a variable for every command that runs here.
+    pub fn with(mut self, name: &'static str, value: impl Into<String>) -> Self {
+        self.1.push((name, value.into()));
+        self
     }
 
     pub fn path(&self) -> &Path {
@@ -35,11 +41,39 @@ impl Folder {
     pub fn command(&self, args: &[&str]) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_permitslip"));
         command.args(args).current_dir(self.path()).env_clear().env("HOME", self.path());
+        command.env("USER", "operator").envs(self.1.iter().cloned());
         command
     }
 
     pub fn run(&self, args: &[&str]) -> Ran {
         self.feed(args, "")
+    }
+
+    /// Runs at a pseudo-terminal of 60 columns and 24 rows, where `typed` is typed. All that the
+    /// terminal shows is in `stdout`.
+    pub fn at_terminal(&self, args: &[&str], typed: &str) -> Ran {
+        let program = self.command(args);
+        let words = [program.get_program()].into_iter().chain(program.get_args());
+        let line = shlex::try_join(words.map(|word| word.to_str().unwrap())).unwrap();
+        let line = format!("stty cols 60 rows 24; exec {line}");
+        let mut script = Command::new("script");
+        if cfg!(target_os = "linux") {
+            script.args(["--quiet", "--return", "--command", &line, "/dev/null"]);
+        } else {
+            script.args(["-q", "/dev/null", "sh", "-c", &line]);
+        }
+        script.current_dir(self.path()).env_clear().env("PATH", "/usr/bin:/bin");
+        script.envs(program.get_envs().filter_map(|(name, value)| Some((name, value?))));
+        let mut child = script.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+        let (mut keys, mut shown) = (child.stdin.take().unwrap(), Vec::new());
+        for byte in BufReader::new(child.stdout.take().unwrap()).bytes() {
+            shown.push(byte.unwrap());
+            if shown.ends_with(b"[y/N] ") {
+                keys.write_all(typed.as_bytes()).unwrap();
+            }
+        }
+        let stdout = String::from_utf8(shown).unwrap().replace("\r\n", "\n");
+        Ran { code: child.wait().unwrap().code().unwrap(), stdout, stderr: String::new() }
     }
 
     /// Runs with `input` on standard input.

@@ -6,12 +6,14 @@ use std::time::Duration;
 use permitslip_core::{Head, json};
 use sqlx::any::{AnyConnectOptions, AnyPoolOptions};
 use sqlx::sqlite::SqliteConnectOptions;
-use sqlx::{AnyConnection, AnyPool, ConnectOptions, Executor};
+use sqlx::{AnyConnection, AnyPool, ConnectOptions, Connection, Executor};
 
 use crate::{Error, Result};
 
 /// Each step takes the store from the format of its position to the next.
 const MIGRATIONS: &[&str] = &[include_str!("0001.sql")];
+
+const FORMAT: &str = "SELECT count(*) FROM formats";
 
 /// How long to wait for a connection before the store counts as down.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -26,6 +28,8 @@ pub(crate) struct Location {
 pub(super) struct Dialect {
     /// Sets up a new connection.
     prepare: &'static str,
+    /// Counts the tables named `formats`.
+    has_formats: &'static str,
     /// Starts a transaction that no other migration runs beside.
     begin_migration: &'static str,
     /// Starts a transaction, locks the ledger's head and reads it.
@@ -35,6 +39,7 @@ pub(super) struct Dialect {
 const SQLITE: Dialect = Dialect {
     prepare: "PRAGMA busy_timeout = 30000; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; \
               PRAGMA fullfsync = ON; PRAGMA secure_delete = ON",
+    has_formats: "SELECT count(*) FROM sqlite_schema WHERE name = 'formats'",
     begin_migration: "BEGIN IMMEDIATE",
     begin: "BEGIN IMMEDIATE; SELECT state, changed FROM head",
 };
@@ -45,6 +50,7 @@ const POSTGRES: Dialect = Dialect {
               SET client_min_messages = warning; \
               SELECT set_config('synchronous_commit', 'on', false) \
               WHERE current_setting('synchronous_commit') = 'off'",
+    has_formats: "SELECT count(to_regclass('formats'))",
     begin_migration: "BEGIN ISOLATION LEVEL READ COMMITTED; SELECT 1 FROM pg_advisory_xact_lock(7065726)",
     begin: "BEGIN ISOLATION LEVEL READ COMMITTED; SELECT state, changed FROM head FOR UPDATE",
 };
@@ -78,6 +84,14 @@ impl Location {
         self.file.as_deref()
     }
 
+    pub fn name(&self) -> String {
+        let url = &self.options.database_url;
+        let port = url.port().map(|port| format!(":{port}")).unwrap_or_default();
+        let server =
+            || format!("postgres://{}{port}{}", url.host_str().unwrap_or_default(), url.path());
+        self.file().map_or_else(server, |file| file.display().to_string())
+    }
+
     pub(super) fn dialect(&self) -> &'static Dialect {
         self.dialect
     }
@@ -107,13 +121,31 @@ impl Location {
         Ok(super::head(&mut db).await?.0.size() == 0)
     }
 
+    /// What opening a store without a ledger gives.
+    pub fn empty() -> Error {
+        Error::Invalid(
+            "the store holds no ledger; check PERMITSLIP_STORE, or run `permitslip init`".into(),
+        )
+    }
+
+    /// Migrates a store of an older format. A current one is only read, so read access is enough.
+    pub(super) async fn upgrade(&self) -> Result<()> {
+        let mut db = self.connect().await?;
+        if count(&mut db, self.dialect.has_formats).await? == 0 {
+            return Err(Self::empty());
+        }
+        if count(&mut db, FORMAT).await? != MIGRATIONS.len() as i64 {
+            self.migrate().await?;
+        }
+        Ok(db.close().await?)
+    }
+
     /// Brings the store to this program's format, all at once or not at all.
-    pub(super) async fn migrate(&self) -> Result<AnyConnection> {
+    async fn migrate(&self) -> Result<AnyConnection> {
         let mut db = self.connect().await?;
         db.execute(self.dialect.begin_migration).await?;
         db.execute("CREATE TABLE IF NOT EXISTS formats (format BIGINT PRIMARY KEY)").await?;
-        let found: i64 =
-            sqlx::query_scalar("SELECT count(*) FROM formats").fetch_one(&mut db).await?;
+        let found = count(&mut db, FORMAT).await?;
         if found > MIGRATIONS.len() as i64 {
             return Err(Error::NewerStore(found));
         }
@@ -128,4 +160,8 @@ impl Location {
         db.execute("COMMIT").await?;
         Ok(db)
     }
+}
+
+async fn count(db: &mut AnyConnection, sql: &'static str) -> Result<i64> {
+    Ok(sqlx::query_scalar(sql).fetch_one(db).await?)
 }

@@ -36,7 +36,7 @@ pub(crate) struct Store {
 
 impl Store {
     pub async fn open(location: Location, keys: Arc<Keyring>, clock: Clock) -> Result<Self> {
-        location.migrate().await?;
+        location.upgrade().await?;
         let (readers, posted) = (location.pool(), Arc::new(Notify::new()));
         let active = Mutex::new(Arc::new(Active::trusting(&keys.trusted)));
         let writer = Writer::spawn(location, keys.clone(), clock.clone(), posted.clone());

@@ -1,0 +1,188 @@
+//! `permitslip approver`: the people who may vote.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, ensure};
+use permitslip_core::{Approver, Credential, KeyId, PublicKey, Role, folded};
+use permitslip_gate::{KeyFile, Setup};
+use serde_json::{Value, json};
+
+use crate::output::{self, Output};
+use crate::project;
+use crate::screen::table;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Make your own key, and print its public half
+    ///
+    /// Run this on your own machine; it needs no set-up. A key that is already there is kept.
+    Keygen {
+        /// Where the private half is kept
+        #[arg(env = "PERMITSLIP_APPROVER_KEY", default_value = Setup::APPROVER_KEY)]
+        file: PathBuf,
+    },
+    /// Add an approver, or give one more keys or groups
+    Add(Add),
+    /// Remove an approver, or only some of their keys or groups
+    ///
+    /// Their votes stop counting on calls that have not run.
+    Remove(Remove),
+    /// List the approvers
+    List,
+}
+
+#[derive(clap::Args)]
+pub struct Add {
+    /// The person's name, as your application names its users
+    name: String,
+    /// The public key that `approver keygen` printed on their machine
+    #[arg(long, value_name = "PUBLIC_KEY")]
+    key: Vec<String>,
+    /// A group that they vote for
+    #[arg(long, value_delimiter = ',')]
+    group: Vec<String>,
+    /// Why, for the ledger
+    #[arg(long, default_value = "", hide_default_value = true)]
+    reason: String,
+}
+
+#[derive(clap::Args)]
+pub struct Remove {
+    /// The person's name
+    name: String,
+    /// Remove only this key, by the id that `approver list` shows
+    #[arg(long, value_name = "KEY_ID")]
+    key: Vec<KeyId>,
+    /// Remove them only from this group
+    #[arg(long, value_delimiter = ',')]
+    group: Vec<String>,
+    /// Why, for the ledger
+    #[arg(long, default_value = "", hide_default_value = true)]
+    reason: String,
+}
+
+impl Command {
+    pub async fn run(self, out: Output) -> Result<ExitCode> {
+        match self {
+            Self::Keygen { file } => keygen(file, out),
+            Self::Add(add) => add.run(out).await,
+            Self::Remove(remove) => remove.run(out).await,
+            Self::List => {
+                let active = project::gate().await?.records().active().await?;
+                let approvers: Vec<_> = active.authority().approvers().collect();
+                match out.json {
+                    true => out.value(&approvers.into_iter().map(as_json).collect::<Value>()),
+                    false => list(&approvers, out),
+                }
+            }
+        }?;
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+fn keygen(file: PathBuf, out: Output) -> Result<()> {
+    let created = !file.exists();
+    if created {
+        KeyFile::create(&file, Role::Approver)?;
+    }
+    let key = KeyFile::approver(&file)?.public();
+    if out.json {
+        return out
+            .value(&json!({ "created": created, "file": file, "id": key.id(), "public": key }));
+    }
+    output::note(&format!(
+        "Your private key {} in {}. Keep it on this machine.\n\
+         Hand over this public half, for `permitslip approver add NAME --key …`:",
+        if created { "is now" } else { "was already" },
+        file.display()
+    ));
+    out.line(&key.to_string())
+}
+
+impl Add {
+    async fn run(self, out: Output) -> Result<()> {
+        let gate = project::gate().await?;
+        let known = gate.records().active().await?.authority().approver(&self.name).cloned();
+        let name = self.name.trim().into();
+        let mut approver =
+            known.unwrap_or(Approver { credentials: Vec::new(), groups: Vec::new(), name });
+        for key in &self.key {
+            // The error does not quote the text, which could be a private key pasted by mistake.
+            let key: PublicKey =
+                key.trim().parse().context("--key takes what `approver keygen` printed")?;
+            if approver.credentials.iter().all(|it| it.id() != key.id()) {
+                approver.credentials.push(Credential::Ed25519(key));
+            }
+        }
+        for group in &self.group {
+            if !approver.is_in(group) {
+                approver.groups.push(group.trim().into());
+            }
+        }
+        gate.admin(&project::actor()?).because(&self.reason).set_approver(approver.clone()).await?;
+        report(&approver, out)
+    }
+}
+
+impl Remove {
+    async fn run(self, out: Output) -> Result<()> {
+        let (gate, name) = (project::gate().await?, &self.name);
+        let known = gate.records().active().await?.authority().approver(name).cloned();
+        let mut approver = known.with_context(|| format!("{name:?} is not an approver"))?;
+        let admin = gate.admin(&project::actor()?).because(&self.reason);
+        if self.key.is_empty() && self.group.is_empty() {
+            admin.remove_approver(name).await?;
+            return match out.json {
+                true => out.value(&json!({ "removed": approver.name })),
+                false => out.line(&format!(
+                    "{} is removed. Their votes no longer count on calls that have not run.",
+                    approver.name
+                )),
+            };
+        }
+        for id in self.key {
+            ensure!(
+                approver.credentials.iter().any(|it| it.id() == id),
+                "{name:?} has no key {id}"
+            );
+            approver.credentials.retain(|it| it.id() != id);
+        }
+        for group in &self.group {
+            ensure!(approver.is_in(group), "{name:?} is not in the group {group:?}");
+            approver.groups.retain(|own| folded(own) != folded(group));
+        }
+        admin.set_approver(approver.clone()).await?;
+        report(&approver, out)
+    }
+}
+
+fn report(approver: &Approver, out: Output) -> Result<()> {
+    if approver.credentials.is_empty() {
+        output::note(
+            "They have no key yet, so they cannot vote. See `permitslip approver keygen`.",
+        );
+    }
+    if out.json { out.value(&as_json(approver)) } else { list(&[approver], out) }
+}
+
+/// Each key has a row of its own, so that none is cut off.
+fn list(approvers: &[&Approver], out: Output) -> Result<()> {
+    let mut rows = Vec::new();
+    for Approver { credentials, groups, name } in approvers {
+        for line in 0..credentials.len().max(groups.len()).max(1) {
+            let blank = || if line == 0 { "-" } else { "" }.to_owned();
+            rows.push([
+                if line == 0 { name.clone() } else { String::new() },
+                groups.get(line).cloned().unwrap_or_else(blank),
+                credentials.get(line).map_or_else(blank, |it| it.id().to_string()),
+            ]);
+        }
+    }
+    table(out, ["NAME", "GROUPS", "KEYS"], &rows)
+}
+
+fn as_json(approver: &Approver) -> Value {
+    let keys: Vec<_> = approver.credentials.iter().map(Credential::id).collect();
+    json!({ "name": approver.name, "groups": approver.groups, "keys": keys })
+}

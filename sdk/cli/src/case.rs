@@ -1,0 +1,267 @@
+//! One call with all that the store holds about it, and how that is shown.
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use permitslip_core::{
+    Args, Body, CallId, Choice, Decided, Detail, Disclosure, Fate, RequestId, Time,
+};
+use permitslip_gate::{Active, Ending, Found, Gate, Record, Request};
+use serde_json::{Value, json};
+
+use crate::screen::{Screen, count, short, span};
+
+/// A call, and the request of it that was named or else its latest.
+pub struct Case {
+    pub call: CallId,
+    pub request: Option<Request>,
+    pub active: Arc<Active>,
+    records: Vec<Record>,
+    ending: Option<Ending>,
+    now: Time,
+}
+
+impl Case {
+    /// The request or call whose id starts with `id`.
+    pub async fn find(gate: &Gate, id: &str) -> Result<Self> {
+        match gate.records().find(id).await? {
+            Found::Call(call) => Self::of(gate, call, None).await,
+            Found::Request(id) => {
+                let call = gate.records().request(id).await?.decision.subject.call;
+                Self::of(gate, call, Some(id)).await
+            }
+        }
+    }
+
+    pub async fn of(gate: &Gate, call: CallId, request: Option<RequestId>) -> Result<Self> {
+        let store = gate.records();
+        let records = store.call(call).await?;
+        let latest = records.iter().rev().find_map(|record| match record.entry.body {
+            Body::Escalation { request, .. } | Body::Amendment { request, .. } => Some(request),
+            _ => None,
+        });
+        let request = match request.or(latest) {
+            Some(id) => Some(store.request(id).await?),
+            None => None,
+        };
+        let (active, ending) = (store.active().await?, store.ending(call).await?);
+        Ok(Self { call, request, active, records, ending, now: gate.now() })
+    }
+
+    /// What the request asks for, or else the call's last decision.
+    pub fn decision(&self) -> Result<(&Decided, Option<&Disclosure>)> {
+        let asked = self.request.as_ref().map(|it| (&it.decision, it.shown.as_ref()));
+        let mut records = self.records.iter().rev();
+        let last = || records.find_map(|it| Some((it.entry.body.decision()?, it.disclosure())));
+        asked
+            .or_else(last)
+            .with_context(|| format!("call {} was given up before any decision", self.call))
+    }
+
+    /// Where the call stands, in one word.
+    pub fn state(&self) -> &'static str {
+        let last = self.records.last().map(|record| &record.entry.body);
+        match (&self.ending, last, &self.request) {
+            (Some(Ending::Done { .. }), ..) => "done",
+            (Some(Ending::Refused(_)), ..) => "refused",
+            (Some(Ending::Failed(_)), ..) => "failed",
+            (Some(Ending::Unknown(_)), ..) => "unknown",
+            (None, Some(Body::Permit(_)), _) => "running",
+            (None, Some(Body::Outcome { .. }), _) | (None, _, None) => "retrying",
+            (None, _, Some(request)) => request_state(request),
+        }
+    }
+
+    /// All that a vote signs, whole.
+    pub fn screen(&self) -> Result<Screen> {
+        let (Decided { subject, code, .. }, shown) = self.decision()?;
+        let mut screen = Screen::new();
+        screen.heading(&match &self.request {
+            Some(request) => format!("Request {}: {}", request.id, request_state(request)),
+            None => format!("Call {}: {}", self.call, self.state()),
+        });
+        screen.field("Tool", &subject.tool);
+        if let Some(Disclosure { caller, reading, .. }) = shown {
+            screen.field("Agent", &caller.agent);
+            caller.user.iter().for_each(|user| screen.field("For", user));
+            caller.session.iter().for_each(|session| screen.field("Session", session));
+            reading.summary.iter().for_each(|summary| screen.field("Summary", summary));
+            screen.field("Why", &reading.message);
+        }
+        screen.field("Workflow", &subject.run.workflow_id);
+        screen.field("Namespace", &subject.run.namespace);
+        match &self.request {
+            Some(request) => self.terms(request, &mut screen),
+            None => screen.field("Code", code),
+        }
+        let Some(Disclosure { args, asked, facts, .. }) = shown else {
+            screen.heading("The arguments, the facts and the caller were erased.");
+            return Ok(screen);
+        };
+        if let Some(asked) = asked {
+            screen.heading("First asked for, and since masked or edited: this does not run");
+            screen.json(asked);
+        }
+        if *facts != Args::empty() {
+            screen.heading("Facts, from the application");
+            screen.json(facts);
+        }
+        screen.heading(if asked.is_some() {
+            "Arguments that run"
+        } else {
+            "Arguments, from the model"
+        });
+        screen.json(args);
+        Ok(screen)
+    }
+
+    fn terms(&self, request: &Request, screen: &mut Screen) {
+        let Request { asked, deadline, .. } = request;
+        screen.field("Asked", format!("{asked}, {} ago", span(self.now.since(*asked))));
+        if request.closed().is_none() {
+            screen.field("Expires", format!("{deadline}, in {}", span(deadline.since(self.now))));
+        }
+        screen.field("Needs", needs(request));
+        request.edited_by.iter().for_each(|name| screen.field("Edited by", name));
+        request
+            .replaced_by()
+            .iter()
+            .for_each(|id| screen.field("Replaced", format!("by request {id}")));
+        if request.closed().is_none() {
+            approvals(request, &self.active, self.now)
+                .iter()
+                .for_each(|name| screen.field("Approved", name));
+        }
+    }
+
+    /// The call, then each of its entries, then its outcome.
+    pub fn whole_screen(&self) -> Result<Screen> {
+        let mut screen = self.screen()?;
+        screen.heading(&format!("History of call {}", self.call));
+        for Record { entry, detail, .. } in &self.records {
+            let is_result = matches!(entry.body, Body::Outcome { fate: Fate::Done, .. });
+            let said = detail.as_ref().map(Detail::text).filter(|it| !it.is_empty() && !is_result);
+            screen.field(
+                &format!("#{}", entry.index),
+                format!("{}  {}", entry.time, event(&entry.body)),
+            );
+            said.filter(|_| !matches!(entry.body, Body::Permit(_) | Body::Escalation { .. }))
+                .into_iter()
+                .for_each(|text| screen.field("", format!("│ {text}")));
+        }
+        screen.heading(&format!("Outcome: {}", self.state()));
+        match &self.ending {
+            Some(Ending::Done { result: Ok(text), .. }) => match Args::parse(text) {
+                Ok(result) => screen.json(&result),
+                Err(_) => screen.quote(text),
+            },
+            Some(Ending::Done { result: Err(omitted), .. }) => screen.quote(&omitted.to_string()),
+            Some(Ending::Refused(refusal)) => screen.quote(&refusal.to_string()),
+            Some(Ending::Failed(error)) => screen.quote(error),
+            Some(Ending::Unknown(call)) => {
+                screen.quote("The tool started and never reported. Find out what it did, then run");
+                screen.quote(&format!("`permitslip resolve {}`.", short(call)));
+            }
+            None => {}
+        }
+        Ok(screen)
+    }
+
+    /// The same for scripts. Arguments and facts are canonical text, so no reader rounds them.
+    pub fn json(&self) -> Result<Value> {
+        let (decision, shown) = self.decision()?;
+        let history = self.records.iter().map(|Record { entry, detail, .. }| {
+            let text = detail.as_ref().map(Detail::text);
+            json!({
+                "index": entry.index, "time": entry.time.to_string(), "kind": entry.body.kind(),
+                "event": event(&entry.body), "text": text,
+            })
+        });
+        Ok(json!({
+            "call": self.call,
+            "state": self.state(),
+            "tool": decision.subject.tool,
+            "run": decision.subject.run,
+            "code": decision.code,
+            "why": shown.map(|it| &it.reading.message),
+            "caller": shown.map(|it| &it.caller),
+            "args": shown.map(|it| &it.args),
+            "asked": shown.and_then(|it| it.asked.as_ref()),
+            "facts": shown.map(|it| &it.facts),
+            "request": self.request.as_ref().map(|it| request_json(it, &self.active, self.now)),
+            "history": history.collect::<Value>(),
+            "outcome": self.ending,
+        }))
+    }
+}
+
+/// A request without its arguments and facts.
+pub fn request_json(request: &Request, active: &Active, now: Time) -> Value {
+    let subject = &request.decision.subject;
+    let votes = request.votes().iter().map(|signed| &signed.vote);
+    let votes = votes.map(|it| json!({ "approver": it.approver, "verdict": it.verdict }));
+    json!({
+        "id": request.id,
+        "call": subject.call,
+        "state": request_state(request),
+        "tool": subject.tool,
+        "run": subject.run,
+        "caller": request.shown.as_ref().map(|it| &it.caller),
+        "summary": request.sentence(),
+        "why": request.shown.as_ref().map(|it| &it.reading.message),
+        "asked": request.asked.to_string(),
+        "deadline": request.deadline.to_string(),
+        "group": request.rule().group,
+        "quorum": request.rule().quorum,
+        "approvals": approvals(request, active, now),
+        "votes": votes.collect::<Value>(),
+    })
+}
+
+/// The people whose approval counts today.
+pub fn approvals<'a>(request: &'a Request, active: &Active, now: Time) -> Vec<&'a str> {
+    let votes = request.poll(active.authority(), now).map(|poll| poll.approvals(request.votes()));
+    votes.unwrap_or_default().iter().map(|signed| signed.vote.approver.as_str()).collect()
+}
+
+/// Who must approve, in words.
+pub fn needs(request: &Request) -> String {
+    let rule = request.rule();
+    let mut words = count(rule.quorum as usize, "approval");
+    words.extend(rule.group.iter().map(|group| format!(" from the group {group}")));
+    let wider = rule.widen.iter().zip(rule.widens(request.asked));
+    words.extend(wider.map(|(wider, time)| format!(", or after {time} from {}", wider.group)));
+    words
+}
+
+fn request_state(request: &Request) -> &'static str {
+    request.closed().map_or("waiting", |closed| closed.name())
+}
+
+fn event(body: &Body) -> String {
+    let found = |fate: &Fate| match fate {
+        Fate::Done => "done",
+        Fate::Failed => "failed",
+        Fate::NoEffect => "nothing happened",
+        Fate::Unknown => "outcome unknown",
+    };
+    match body {
+        Body::Permit(grant) => format!("permit for attempt {}", grant.approved_for.attempt),
+        Body::Denial(decided) => format!("denied: {}", decided.code),
+        Body::Escalation { request, .. } => format!("request {} opened", short(request)),
+        Body::Amendment { actor, request, .. } => {
+            format!("edited into request {} by {actor}", short(request))
+        }
+        Body::Repeat { of, .. } => format!("repeats call {}", short(of)),
+        Body::Vote(signed) => match signed.vote.verdict {
+            Choice::Approve => format!("approved by {}", signed.vote.approver),
+            Choice::Reject => format!("rejected by {}", signed.vote.approver),
+        },
+        Body::Closure { request, state, .. } => {
+            format!("request {} {}", short(request), state.name())
+        }
+        Body::Outcome { attempt, fate, .. } => format!("attempt {attempt}: {}", found(fate)),
+        Body::Resolution { actor, .. } => format!("resolved by {actor}"),
+        other => other.kind().into(),
+    }
+}

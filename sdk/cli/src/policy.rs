@@ -1,0 +1,153 @@
+//! `permitslip policy apply` and `diff`: a policy file against the store.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use permitslip_core::{Time, Verdict};
+use permitslip_gate::{Difference, Plan, PolicyFile};
+use serde_json::json;
+
+use crate::output::{self, Output};
+use crate::project::{self, POLICY_FILE};
+use crate::prompt;
+use crate::screen::{count, short};
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Make a policy file the active one, on every worker
+    ///
+    /// It first says what changes. At a terminal it asks before it voids waiting requests.
+    Apply(Apply),
+    /// Decide past calls again under a draft, and list those that would change
+    Diff(Diff),
+}
+
+#[derive(clap::Args)]
+pub struct Apply {
+    /// The policy file
+    #[arg(default_value = POLICY_FILE)]
+    file: PathBuf,
+    /// Only say what would change
+    #[arg(long)]
+    dry_run: bool,
+    /// Do not ask
+    #[arg(long, short)]
+    yes: bool,
+    /// Why, for the ledger
+    #[arg(long, default_value = "", hide_default_value = true)]
+    reason: String,
+}
+
+#[derive(clap::Args)]
+pub struct Diff {
+    /// The draft
+    #[arg(default_value = POLICY_FILE)]
+    file: PathBuf,
+    /// Leave out calls before this time, such as 2030-01-31T09:00:00Z
+    #[arg(long, value_name = "TIME")]
+    since: Option<Time>,
+}
+
+impl Command {
+    pub async fn run(self, out: Output) -> Result<ExitCode> {
+        match self {
+            Self::Apply(apply) => apply.run(out).await,
+            Self::Diff(diff) => diff.run(out).await,
+        }?;
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+impl Apply {
+    async fn run(self, out: Output) -> Result<()> {
+        let (file, gate) = (PolicyFile::load(&self.file)?, project::gate().await?);
+        let admin = gate.admin(&project::actor()?).because(&self.reason);
+        let mut plan = admin.plan(&file).await?;
+        announce(&plan, &file);
+        if !self.dry_run {
+            if !plan.voids.is_empty() && !self.yes && prompt::is_attended() {
+                prompt::confirm("Apply it?")?;
+            }
+            plan = admin.apply(&file).await?;
+        }
+        let (Plan { tools, agents, voids, .. }, applied) =
+            (&plan, !self.dry_run && !plan.is_empty());
+        if out.json {
+            out.value(
+                &json!({ "applied": applied, "tools": tools, "agents": agents, "voids": voids }),
+            )
+        } else if applied {
+            out.line(&format!(
+                "Applied, voiding {}. Every worker now decides with it.",
+                count(voids.len(), "request")
+            ))
+        } else if plan.is_empty() {
+            out.line("This is the active policy already.")
+        } else {
+            out.line("Nothing was applied.")
+        }
+    }
+}
+
+fn announce(plan: &Plan, file: &PolicyFile) {
+    let say = |kind: &str, name: &str, stays: bool| {
+        output::note(&format!("{} {kind} {name:?}", if stays { "Sets" } else { "Removes" }));
+    };
+    plan.tools
+        .iter()
+        .for_each(|name| say("the policy of the tool", name, file.tools.contains_key(name)));
+    plan.agents
+        .iter()
+        .for_each(|name| say("the passport of", name, file.passports.contains_key(name)));
+    if !plan.is_empty() {
+        let afresh = if plan.voids.is_empty() { "" } else { " Their calls are decided afresh." };
+        output::note(&format!(
+            "This voids {}.{afresh}",
+            count(plan.voids.len(), "waiting request")
+        ));
+    }
+}
+
+impl Diff {
+    async fn run(self, out: Output) -> Result<()> {
+        let (file, gate) = (PolicyFile::load(&self.file)?, project::gate().await?);
+        let (mut diff, mut changed) = (gate.diff(&file, self.since.unwrap_or(Time(0))).await?, 0);
+        while let Some(difference) = diff.next().await? {
+            print(&difference, out)?;
+            changed += 1;
+        }
+        let (decided, erased, estimated) = (diff.decided, diff.erased, diff.estimated);
+        if out.json {
+            return out.value(&json!({ "decided": decided, "changed": changed, "erased": erased, "estimated": estimated }));
+        }
+        out.line(&format!("{changed} of {} would change.", count(decided as usize, "call")))?;
+        out.line(&format!("Erased, and so not decided again: {erased}."))?;
+        if estimated > 0 {
+            out.line(&format!(
+                "Decided with an estimate, for a counter that was not kept then: {estimated}."
+            ))?;
+        }
+        Ok(())
+    }
+}
+
+fn print(difference: &Difference, out: Output) -> Result<()> {
+    let Difference { time, was, verdict, shown, draft, .. } = difference;
+    let (call, tool) = (was.subject.call, &was.subject.tool);
+    if out.json {
+        return out.value(&json!({
+            "call": call, "time": time.to_string(), "tool": tool, "agent": shown.caller.agent,
+            "was": { "decision": verdict, "code": was.code },
+            "draft": { "decision": draft.verdict, "code": draft.code, "message": draft.message },
+        }));
+    }
+    let name = |verdict| match verdict {
+        Verdict::Allow => "allow",
+        Verdict::Deny => "deny",
+        Verdict::Escalate => "escalate",
+    };
+    let change = format!("{} → {}", name(*verdict), name(draft.verdict));
+    let why = if draft.code == was.code { "Other arguments are masked." } else { &draft.message };
+    out.line(&format!("{}  {time}  {tool}  {change:16}  {why}", short(call)))
+}
