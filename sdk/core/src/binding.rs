@@ -39,6 +39,9 @@ pub struct Binding {
     pub justification: Option<String>,
     /// An expression. The tool takes effect once for each of its values.
     pub once_per: Option<String>,
+    /// Whether a caller outside the gate's process is believed when it reports that nothing
+    /// happened, which gives the call's budget back and lets it be tried again.
+    pub trust_no_effect: bool,
     /// Whether decisions are enforced or only recorded.
     pub mode: Mode,
 }

@@ -87,6 +87,13 @@ pub enum Body {
         /// The reason.
         text_hash: Digest,
     },
+    /// An executor outside the gate's process used a permit, which no other can use now.
+    Redemption {
+        /// Which attempt.
+        attempt: u32,
+        /// The call.
+        call: CallId,
+    },
     /// An attempt reported.
     Outcome {
         /// Which attempt.
@@ -228,6 +235,8 @@ pub enum Fate {
     NoEffect,
     /// It failed, and cannot say whether anything happened.
     Unknown,
+    /// It was left to a door that never learns the outcome.
+    HandedOver,
 }
 
 impl Entry {
@@ -269,6 +278,7 @@ impl Body {
             Self::Repeat { .. } => "repeat",
             Self::Vote(_) => "vote",
             Self::Closure { .. } => "closure",
+            Self::Redemption { .. } => "redemption",
             Self::Outcome { .. } => "outcome",
             Self::Settlement { .. } => "settlement",
             Self::Resolution { .. } => "resolution",
@@ -283,6 +293,7 @@ impl Body {
             Self::Repeat { .. } | Self::Outcome { .. } | Self::Settlement { .. } => &[Role::Gate],
             Self::Vote(_) | Self::Closure { .. } => &[Role::Record, Role::Gate, Role::Registry],
             Self::Amendment { .. } | Self::Resolution { .. } => &[Role::Record, Role::Registry],
+            Self::Redemption { .. } => &[Role::Gate],
             Self::Change(changed) => changed.to.signers(),
         }
     }
@@ -304,6 +315,7 @@ impl Body {
         match self {
             Self::Vote(signed) => Some(signed.vote.subject.call),
             Self::Closure { call, .. }
+            | Self::Redemption { call, .. }
             | Self::Outcome { call, .. }
             | Self::Settlement { call, .. }
             | Self::Resolution { call, .. } => Some(*call),

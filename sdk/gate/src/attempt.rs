@@ -26,6 +26,8 @@ pub enum Report {
     Failed(String),
     /// It cannot say whether anything happened.
     Unknown(String),
+    /// The door let it go ahead, and will never learn the outcome. It counts as done.
+    HandedOver,
 }
 
 impl Report {
@@ -40,6 +42,7 @@ impl Report {
             Self::Done(result) if result.len() > Self::MAX_RESULT => return (Fate::Done, ""),
             Self::Done(result) => return (Fate::Done, result),
             Self::Retry(error) | Self::Declined(error) => (Fate::NoEffect, error),
+            Self::HandedOver => return (Fate::HandedOver, ""),
             Self::Failed(error) => (Fate::Failed, error),
             Self::Unknown(error) => (Fate::Unknown, error),
         };
@@ -117,6 +120,7 @@ impl Tx {
             Fate::Done if matches!(progress.end, Some(End::Done { .. })) => {}
             Fate::Done => progress.end = Some(End::Done { entry }),
             Fate::Failed => _ = progress.end.get_or_insert(End::Failed { entry }),
+            Fate::HandedOver => _ = progress.end.get_or_insert(End::HandedOver),
             Fate::Unknown => row.due = Some(self.now),
             Fate::NoEffect => {
                 progress.last_error = Some(entry);
@@ -128,7 +132,7 @@ impl Tx {
         if fate == Fate::NoEffect && progress.open.is_empty() && progress.end.is_none() {
             progress.end = progress.settled.then_some(End::Failed { entry });
             self.set_released(&mut row, true).await?;
-        } else if matches!(fate, Fate::Done | Fate::Failed) {
+        } else if matches!(fate, Fate::Done | Fate::Failed | Fate::HandedOver) {
             self.set_released(&mut row, false).await?;
         }
         self.save_call(&row).await?;

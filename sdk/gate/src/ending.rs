@@ -44,6 +44,9 @@ pub enum Omitted {
     /// The tool never reported it.
     #[error("a person confirmed that the tool finished; its result was not recorded")]
     Unreported,
+    /// The door that let it run does not learn outcomes.
+    #[error("the call was let through before, and its result was not recorded")]
+    HandedOver,
 }
 
 /// A call did not run. Nothing happened.
@@ -119,6 +122,7 @@ async fn own(db: &mut AnyConnection, row: &CallRow) -> Result<Option<Ending>> {
             Some(done(db, row, result).await?)
         }
         Some(End::FoundDone) => Some(done(db, row, Err(Omitted::Unreported)).await?),
+        Some(End::HandedOver) => Some(done(db, row, Err(Omitted::HandedOver)).await?),
         Some(End::Failed { entry }) => {
             Some(Ending::Failed(or_erased(text_beside(db, *entry).await?)))
         }

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use permitslip_core::{Closed, Fault, KeyId, Role, VoteError};
+use permitslip_core::{Closed, Fault, KeyId, PermitError, Role, VoteError};
 
 use crate::{ConfigError, Refusal};
 
@@ -79,6 +79,12 @@ pub enum Error {
     /// The policy denies an approver's edit.
     #[error("the edited call would be denied: {0}")]
     Refused(Refusal),
+    /// A permit does not allow what it was shown for.
+    #[error(transparent)]
+    Permit(#[from] PermitError),
+    /// A permit was redeemed before, or its call has moved on.
+    #[error("the permit was used before, or its call has moved on")]
+    Spent,
     /// The act makes no sense in the present state.
     #[error("{0}")]
     Invalid(String),

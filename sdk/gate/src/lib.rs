@@ -42,6 +42,7 @@ mod init;
 mod keyring;
 mod listing;
 mod outbox;
+mod outside;
 mod permit;
 pub mod protocol;
 mod records;

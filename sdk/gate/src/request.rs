@@ -63,7 +63,7 @@ impl Gate {
         }
         let data = (request, event, workflow_time);
         self.store
-            .write(data, |tx, (id, event, time)| Box::pin(tx.advance(*id, event, *time)))
+            .write(data, |tx, (id, event, time)| Box::pin(tx.advance(*id, event, Some(*time))))
             .await
     }
 
@@ -162,11 +162,12 @@ impl Tx {
         self.save_call(&row).await
     }
 
-    async fn advance(
+    /// Without a workflow's time, whoever waits is outside Temporal.
+    pub(crate) async fn advance(
         &mut self,
         id: RequestId,
         event: &Event,
-        workflow_time: Time,
+        workflow_time: Option<Time>,
     ) -> Result<Advanced> {
         let mut request = self.current_request(id).await?;
         if request.closed().is_none() && *event == Event::Cancelled {
@@ -178,9 +179,16 @@ impl Tx {
             .await?;
         }
         match request.closed() {
-            None => Ok(Advanced::WaitUntil(self.announce(&mut request).await?)),
+            None => {
+                if workflow_time.is_some()
+                    && !std::mem::replace(&mut request.progress.signalled, true)
+                {
+                    self.save_request(&request).await?;
+                }
+                Ok(Advanced::WaitUntil(self.announce(&mut request).await?))
+            }
             Some(Closed::Approved) if request.shown.is_some() => {
-                self.mint(request, workflow_time).await
+                self.mint(request, workflow_time.unwrap_or(self.now)).await
             }
             Some(Closed::Approved | Closed::Void) => Ok(Advanced::Void),
             Some(Closed::Rejected | Closed::Expired | Closed::Withdrawn) => {
@@ -252,7 +260,7 @@ impl Tx {
 
     /// Posts a signal to the request's workflow. One that has yet to open will ask by itself.
     async fn signal(&mut self, request: &Request, text: String) -> Result<()> {
-        if !request.progress.opened {
+        if !request.progress.signalled {
             return Ok(());
         }
         let channel = protocol::channel(&request.decision.subject.run.namespace);

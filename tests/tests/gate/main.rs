@@ -36,4 +36,5 @@ mod budgets;
 mod desk;
 mod edits;
 mod model;
+mod outside;
 mod store;

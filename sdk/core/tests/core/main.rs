@@ -8,6 +8,7 @@ mod json;
 mod json_properties;
 mod key;
 mod merkle;
+mod signed;
 mod time;
 mod visible;
 

@@ -38,6 +38,8 @@ pub(crate) struct Progress {
     pub amendment: Option<u64>,
     /// A freeze made the call wait after it was approved.
     pub delayed: bool,
+    /// The last attempt whose permit was redeemed.
+    pub redeemed: u32,
     pub holds: Holds,
     /// The call gets no further permit.
     pub settled: bool,
@@ -53,6 +55,7 @@ pub(crate) enum End {
     },
     /// A person found that it was done. No result is known.
     FoundDone,
+    HandedOver,
     Failed {
         entry: u64,
     },

@@ -17,6 +17,8 @@ pub(crate) struct Progress {
     pub announced: Option<Time>,
     /// Somebody waits for the answer, so approvers are shown the request.
     pub opened: bool,
+    /// What waits is a workflow, which must be sent a signal.
+    pub signalled: bool,
     pub votes: Vec<SignedVote>,
     pub closed: Option<Closed>,
     /// What fixes the request's one token, which is itself never stored.
