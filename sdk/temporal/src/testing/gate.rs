@@ -88,6 +88,7 @@ impl TestGate {
             Authorized::Run(permit) => return Ok(*permit),
             Authorized::Ended(Ending::Refused(why)) => why.to_string(),
             Authorized::Ended(_) => "it repeats an earlier call".into(),
+            Authorized::Frozen => "the tool is frozen".into(),
             Authorized::Escalated { .. } => "the tool's facts changed after the approval".into(),
         };
         Err(Error::Invalid(format!("the call got no permit: {why}")))
