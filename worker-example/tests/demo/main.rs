@@ -2,6 +2,7 @@
 
 #![allow(clippy::expect_used, clippy::indexing_slicing, clippy::panic, clippy::unwrap_used)]
 
+mod readme;
 mod run;
 
 use std::fs;
@@ -14,6 +15,7 @@ use temporalio_client::WorkflowStartOptions;
 use worker_example::agent::{Support, Ticket};
 use worker_example::shop::Shop;
 
+const DEMO: &str = env!("CARGO_BIN_EXE_worker-example");
 const QUESTION: &str = "[y/n]";
 
 const BEFORE_THE_VOTE: [&str; 8] = [
@@ -40,7 +42,7 @@ const AFTER_APPROVAL: [&str; 7] = [
 #[test]
 fn without_a_terminal_the_demo_finishes_by_itself_and_can_be_run_again() {
     for _ in 0..2 {
-        let mut run = Run::piped(|_| {});
+        let mut run = Run::piped(DEMO, |_| {});
         run.shows(["a development server"]).shows(BEFORE_THE_VOTE).shows(AFTER_APPROVAL);
         assert!(run.end().success());
         assert!(!run.screen.contains('\x1b'), "{}", run.screen);
@@ -51,7 +53,8 @@ fn without_a_terminal_the_demo_finishes_by_itself_and_can_be_run_again() {
 #[tokio::test]
 async fn at_a_terminal_the_user_approves_or_rejects_on_their_own_server() {
     let server = DevServer::start().await.unwrap();
-    let start = || Run::at_terminal(|demo| _ = demo.env("TEMPORAL_ADDRESS", server.address()));
+    let start =
+        || Run::at_terminal(DEMO, |demo| _ = demo.env("TEMPORAL_ADDRESS", server.address()));
 
     let mut run = start();
     run.shows(["yours at", &server.address()]).shows(BEFORE_THE_VOTE);
@@ -67,7 +70,7 @@ async fn at_a_terminal_the_user_approves_or_rejects_on_their_own_server() {
 #[test]
 fn no_process_outlives_a_demo_that_is_interrupted_or_killed() {
     for signal in [Signal::SIGINT, Signal::SIGKILL] {
-        let mut run = Run::at_terminal(|_| {});
+        let mut run = Run::at_terminal(DEMO, |_| {});
         run.shows([QUESTION]);
         assert!(run.processes() >= 3, "the demo, its worker and its server should be seen");
         run.signal(signal);
@@ -83,7 +86,7 @@ async fn a_profile_names_the_server_and_the_users_own_store_is_left_alone() {
     let (before, own) = (gate.records().head().await.unwrap(), Setup::in_project(&home));
     let config = home.path().join("temporal.toml");
     fs::write(&config, format!("profile.default.address = {:?}", server.address())).unwrap();
-    let mut run = Run::piped(|demo| {
+    let mut run = Run::piped(DEMO, |demo| {
         demo.env("TEMPORAL_CONFIG_FILE", &config).current_dir(&home);
         demo.env("PERMITSLIP_KEYS", &own.keys).env("PERMITSLIP_STORE", &own.store);
     });
@@ -96,7 +99,7 @@ async fn a_profile_names_the_server_and_the_users_own_store_is_left_alone() {
 async fn a_configured_server_that_is_down_is_named() {
     let mut server = DevServer::start().await.unwrap();
     server.stop();
-    let mut run = Run::piped(|demo| _ = demo.env("TEMPORAL_ADDRESS", server.address()));
+    let mut run = Run::piped(DEMO, |demo| _ = demo.env("TEMPORAL_ADDRESS", server.address()));
     run.shows(["cannot reach the Temporal at", &server.address()]);
     assert_eq!(run.end().code(), Some(1));
 }
@@ -106,7 +109,7 @@ async fn the_worker_alone_refunds_only_a_customers_own_order_and_stops_on_sigter
     let (server, home) = (DevServer::start().await.unwrap(), tempfile::tempdir().unwrap());
     let setup = Setup::in_project(&home);
     setup.create("operator").await.unwrap();
-    let mut run = Run::piped(|worker| {
+    let mut run = Run::piped(DEMO, |worker| {
         worker.args([
             "worker",
             "--policy",

@@ -1,4 +1,4 @@
-//! One run of the binary, behind a pipe or a pseudo-terminal.
+//! One run of a binary, behind a pipe or a pseudo-terminal.
 
 use std::ffi::OsString;
 use std::fs::{self, File};
@@ -24,23 +24,31 @@ pub struct Run {
 }
 
 impl Run {
-    pub fn piped(adjust: impl FnOnce(&mut Command)) -> Self {
+    pub fn piped(program: &str, adjust: impl FnOnce(&mut Command)) -> Self {
         let (ours, theirs) = io::pipe().unwrap();
-        Self::start(ours.into(), Stdio::null(), theirs.into(), adjust)
+        Self::start(program, ours.into(), Stdio::null(), theirs.into(), adjust)
     }
 
-    pub fn at_terminal(adjust: impl FnOnce(&mut Command)) -> Self {
+    pub fn at_terminal(program: &str, adjust: impl FnOnce(&mut Command)) -> Self {
         let pty = nix::pty::openpty(None, None).unwrap();
         // Unlike the originals, these copies are not inherited by the processes of other tests.
         let (ours, theirs) = (pty.master.try_clone().unwrap(), pty.slave.try_clone().unwrap());
         drop(pty);
-        Self::start(ours, theirs.try_clone().unwrap().into(), theirs, adjust)
+        Self::start(program, ours, theirs.try_clone().unwrap().into(), theirs, adjust)
     }
 
-    fn start(ours: OwnedFd, input: Stdio, out: OwnedFd, adjust: impl FnOnce(&mut Command)) -> Self {
+    fn start(
+        program: &str,
+        ours: OwnedFd,
+        input: Stdio,
+        out: OwnedFd,
+        adjust: impl FnOnce(&mut Command),
+    ) -> Self {
         let scratch = tempfile::tempdir().unwrap();
-        let mut command = Command::new(env!("CARGO_BIN_EXE_worker-example"));
-        for (name, _) in std::env::vars().filter(|(name, _)| name.starts_with("TEMPORAL_")) {
+        let mut command = Command::new(program);
+        let is_setting =
+            |name: &str| name.starts_with("TEMPORAL_") || name.starts_with("PERMITSLIP_");
+        for (name, _) in std::env::vars().filter(|(name, _)| is_setting(name)) {
             command.env_remove(name);
         }
         command.env("TEMPORAL_CONFIG_FILE", scratch.path().join("no profile"));
