@@ -14,7 +14,27 @@ macro_rules! packs {
 }
 
 packs! {
+    "agent.session.create.v1",
+    "agent.tool.register.v1",
+    "code.release.publish.v1",
+    "code.repository.merge.v1",
+    "data.export.create.v1",
+    "data.file.read.v1",
+    "data.file.write.v1",
+    "data.report.ingest.v1",
+    "deliverable.task.complete.v1",
+    "finance.crypto.trade.v1",
+    "finance.payment.charge.v1",
+    "finance.payment.payout.v1",
     "finance.payment.refund.v1",
+    "finance.transaction.execute.v1",
+    "governance.data.access.v1",
+    "legal.contract.review.v1",
+    "mcp.tool.execute.v1",
+    "messaging.message.send.v1",
+    "system.command.execute.v1",
+    "web.browser.v1",
+    "web.fetch.v1",
 }
 
 /// The text of the built-in pack with this id.

@@ -5,6 +5,7 @@ mod args;
 mod calls;
 mod case;
 mod init;
+mod author;
 mod input;
 mod ledger;
 mod output;
@@ -58,6 +59,7 @@ enum Command {
     /// List and verify what the gate has recorded
     #[command(subcommand)]
     Ledger(ledger::Command),
+    
 }
 
 const USAGE_ERROR: u8 = 2;

@@ -21,6 +21,8 @@ pub enum Command {
     Apply(Apply),
     /// Decide past calls again under a draft, and list those that would change
     Diff(Diff),
+    #[command(flatten)]
+    Author(crate::author::Command),
 }
 
 #[derive(clap::Args)]
@@ -53,6 +55,7 @@ impl Command {
     pub async fn run(self, out: Output) -> Result<ExitCode> {
         match self {
             Self::Apply(apply) => apply.run(out).await,
+            Self::Author(command) => command.run(out),
             Self::Diff(diff) => diff.run(out).await,
         }?;
         Ok(ExitCode::SUCCESS)

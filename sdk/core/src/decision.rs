@@ -4,12 +4,13 @@ use std::borrow::Cow;
 use std::cell::Cell;
 use std::collections::BTreeMap;
 
-use jsonschema::Validator;
+use jsonschema::error::ValidationErrorKind;
+use jsonschema::{ValidationError, Validator};
 use rust_decimal::Decimal;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::limits::Limits;
+use crate::limits::{ASSURANCE, Limits};
 use crate::program::{Check, Mapped, Program, Tally};
 use crate::redact::redact;
 use crate::rule::{Fault, Scope, World};
@@ -262,10 +263,10 @@ fn check_assurance(
     policy: &ToolPolicy,
     limits: &Limits,
 ) -> Result<(), String> {
-    let asked = limits.get("require_assurance_at_least");
+    let asked = limits.get(ASSURANCE);
     let asked = asked.map(|level| level.as_str().unwrap_or_default().parse::<Assurance>());
     let asked =
-        asked.transpose().map_err(|why| format!("In `require_assurance_at_least`, {why}."))?;
+        asked.transpose().map_err(|why| format!("In `{ASSURANCE}`, {why}."))?;
     let (held, needed) =
         (passport.assurance(), policy.min_assurance().max(asked.unwrap_or_default()));
     if held < needed {
@@ -289,16 +290,25 @@ fn map(mapping: &[(String, Mapped)], scope: Scope) -> Result<Value, Fault> {
     Ok(context.into())
 }
 
-/// The message masks the value, which may be a fact that the model should not learn.
+/// Models write null for a field that they leave out, and rules read it so too.
 fn validate(schema: &Validator, context: &Value) -> Result<(), Fault> {
     if schema.is_valid(context) {
         return Ok(());
     }
-    schema.validate(context).map_err(|error| {
-        let field = error.instance_path().as_str().trim_start_matches('/').replace('/', ".");
-        let field = if field.is_empty() { "the context".into() } else { format!("`{field}`") };
-        error.masked_with(field).to_string().chars().take(500).collect()
-    })
+    let given = context.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null());
+    let given: Value = given.map(|(field, value)| (field, value.clone())).collect();
+    schema.validate(&given).map_err(|error| describe(&error))
+}
+
+/// Names the field and masks its value, which may be a fact that the model should not learn.
+fn describe(error: &ValidationError) -> Fault {
+    if let ValidationErrorKind::AnyOf { context } = error.kind() {
+        let options: Vec<_> = context.iter().filter_map(|errors| errors.first()).map(describe).collect();
+        return options.join(", or ");
+    }
+    let field = error.instance_path().as_str().trim_start_matches('/').replace('/', ".");
+    let field = if field.is_empty() { "the context".into() } else { format!("`{field}`") };
+    error.masked_with(field).to_string().chars().take(500).collect()
 }
 
 fn charge(tally: &Tally, scope: Scope) -> Result<Option<Charge>, Fault> {

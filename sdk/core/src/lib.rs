@@ -22,12 +22,14 @@ mod decision;
 mod detail;
 mod digest;
 mod entry;
+mod explain;
 pub mod json;
 mod key;
 mod ledger;
 mod limits;
 mod matchers;
 pub mod merkle;
+mod names;
 mod pack;
 mod passport;
 mod permit;
@@ -56,7 +58,11 @@ pub use entry::{
     Approval, ApprovedFor, Body, Closed, Decided, Entry, Executor, Fate, Grant, PassportSeen,
     SignedEntry,
 };
+pub use explain::RuleTrace;
 pub use json::JsonError;
+pub use matchers::host::{Hosts, Target};
+pub use matchers::path::normal_path;
+pub use matchers::shell::command_words;
 pub use key::{BadKey, KeyId, PublicKey, Role, SecretKey, Signature};
 pub use ledger::{Fault, Head, Verifier};
 pub use pack::{Counter, Effect, Pack, Rule};

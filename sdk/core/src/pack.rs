@@ -20,6 +20,10 @@ pub struct Pack {
     /// The passport must hold one of these. The default is the id without its version.
     #[serde(default)]
     pub capabilities: Vec<String>,
+    /// The names under which a passport may group this pack's limits. The default is each
+    /// capability, and the id without its version.
+    #[serde(default)]
+    pub limit_sections: Vec<String>,
     /// The lowest assurance level that may make the call.
     #[serde(default)]
     pub min_assurance: Assurance,

@@ -7,7 +7,8 @@ use jsonschema::{PatternOptions, Validator};
 use serde_json::Value;
 
 use crate::policy::Definition;
-use crate::rule::{self, Expr, Kind, Names, SyntaxError, Template};
+use crate::names::{self, ALL_CALLS};
+use crate::rule::{self, Expr, Kind, Names, Read, Root, SyntaxError, Template};
 use crate::{ApprovalRule, Binding, Counter, Effect, Pack, PolicyError, Rule, Source, Window};
 
 /// The most rules, counters or aliases in a pack or a binding.
@@ -25,6 +26,8 @@ pub(crate) struct Program {
     pub rules: Vec<Check>,
     pub once_per: Option<Expr>,
     pub summary: Option<Template>,
+/// All that the expressions read.
+pub reads: Vec<Read>,
 }
 
 /// A compiled [`Source`].
@@ -60,9 +63,10 @@ pub(crate) struct Check {
 
 type Compiled<T> = Result<T, PolicyError>;
 
-#[derive(Default)]
-struct Compiler {
-    aliases: Names,
+struct Compiler<'a> {
+definition: &'a Definition,
+aliases: Names,
+reads: Vec<Read>,
     counters: Vec<Tally>,
     rules: Vec<Check>,
 }
@@ -71,25 +75,19 @@ impl Program {
     pub fn compile(definition: Definition) -> Compiled<Self> {
         let Definition { tool, binding, pack } = &definition;
         let family = pack.as_ref().map_or(tool.as_str(), Pack::family);
-        let mut compiler = Compiler::default();
-
+        let (aliases, reads, counters, rules) = Default::default();
+let mut compiler = Compiler { definition: &definition, aliases, reads, counters, rules };
         let mapping = binding.context.as_ref().map(|it| compiler.mapping(it)).transpose()?;
         if let Some(pack) = pack {
             compiler.aliases(&pack.aliases)?;
             compiler.section("pack", family, &pack.counters, &pack.rules)?;
         }
         compiler.section("binding", tool, &binding.counters, &binding.rules)?;
-        compiler.shorthands(&definition)?;
+        compiler.shorthands(binding)?;
         compiler.passport_rules()?;
         compiler.tiers(binding)?;
 
-        let of_pack = pack.iter().flat_map(|pack| &pack.capabilities).map(String::as_str);
-        let mut limit_keys: Vec<String> = Vec::new();
-        for key in binding.capability.as_deref().into_iter().chain(of_pack).chain([family]) {
-            if !limit_keys.iter().any(|known| known == key) {
-                limit_keys.push(key.into());
-            }
-        }
+let limit_keys = limit_keys(&definition);
         let capabilities = match (&binding.capability, pack) {
             (Some(capability), _) => vec![capability.clone()],
             (None, Some(pack)) if !pack.capabilities.is_empty() => pack.capabilities.clone(),
@@ -98,9 +96,10 @@ impl Program {
         let schema = pack.as_ref().and_then(|pack| pack.required_context.as_ref());
         let schema = schema.map(validator).transpose()?;
         let once_per = compiler.maybe(&["binding", "once_per"], &binding.once_per, Kind::Any)?;
-        let summary = binding.summary.as_ref().map(|text| Template::parse(text, &compiler.aliases));
-        let summary = summary.transpose().map_err(locate(&["binding", "summary"]))?;
-        let Compiler { counters, rules, .. } = compiler;
+let summary = binding.summary.as_ref().map(|text| compiler.template(&["binding", "summary"], text));
+let summary = summary.transpose()?;
+        let Compiler { counters, rules, reads, .. } = compiler;
+names::check_mapping(&definition, &reads)?;
         Ok(Self {
             definition,
             capabilities,
@@ -110,13 +109,13 @@ impl Program {
             counters,
             rules,
             once_per,
-            summary,
+            summary, reads,
         })
     }
 }
 
-impl Compiler {
-    fn mapping(&self, sources: &BTreeMap<String, Source>) -> Compiled<Vec<(String, Mapped)>> {
+impl Compiler<'_> {
+    fn mapping(&mut self, sources: &BTreeMap<String, Source>) -> Compiled<Vec<(String, Mapped)>> {
         let compile = |(field, source): (&String, &Source)| {
             let mapped = match source {
                 Source::Constant { value } => Mapped::Constant(value.clone()),
@@ -136,7 +135,10 @@ impl Compiler {
         bounded(&["pack", "let"], sources.len())?;
         let mut waiting = Vec::new();
         for (name, source) in sources {
-            let mut uses = self.expr(&["pack", "let", name], source, Kind::Any)?.bare_names();
+            if Root::named(name).is_some() {
+return Err(PolicyError::at(&["pack", "let", name], "this name is taken"));
+}
+let mut uses = self.parse(&["pack", "let", name], source, Kind::Any)?.bare_names();
             // Inside its own definition, a name is the context's field.
             uses.retain(|used| used != name && sources.contains_key(used));
             waiting.push((name, source, uses));
@@ -146,7 +148,7 @@ impl Compiler {
             let ready = waiting.iter().position(|(.., uses)| known(uses));
             let circle = || PolicyError::at(&["pack", "let", first], "aliases form a circle");
             let (name, source, _) = waiting.remove(ready.ok_or_else(circle)?);
-            let expr = self.expr(&["pack", "let", name], source, Kind::Any)?;
+            let expr = self.parse(&["pack", "let", name], source, Kind::Any)?;
             self.aliases.insert(name.clone(), Arc::new(expr));
         }
         Ok(())
@@ -171,7 +173,7 @@ impl Compiler {
         Ok(())
     }
 
-    fn shorthands(&mut self, Definition { binding, .. }: &Definition) -> Compiled<()> {
+    fn shorthands(&mut self, binding: &Binding) -> Compiled<()> {
         let always = Some("true".to_owned()).filter(|_| !binding.redact.is_empty());
         let shorthands = [
             ("deny_when", &binding.deny_when, Effect::Deny, &Vec::new()),
@@ -217,9 +219,9 @@ impl Compiler {
         let rate = "passport.limits.max_calls_per_minute";
         let (when, scope) = (Some(format!("has({rate})")), Some("all calls".into()));
         let calls = Counter { sum: None, per: Vec::new(), when, window: Window::Minute, scope };
-        self.counter("binding", "", "all_calls", &calls)?;
+        self.counter("binding", "", ALL_CALLS, &calls)?;
         let too_fast = Rule {
-            condition: format!("has({rate}) and usage.all_calls + 1 > {rate}"),
+            condition: format!("has({rate}) and usage.{ALL_CALLS} + 1 > {rate}"),
             deny_code: Some("oap.rate_limit_exceeded".into()),
             message: Some(format!("The agent may make {{{rate}}} calls a minute.")),
             ..Rule::default()
@@ -242,12 +244,13 @@ impl Compiler {
         let per = it.per.iter().enumerate().map(|(position, source)| {
             self.expr(&[origin, "counters", name, "per", &position.to_string()], source, Kind::Any)
         });
-        let tally = Tally {
+        let per = per.collect::<Compiled<_>>()?;
+let tally = Tally {
             name: name.into(),
             scope: it.scope.clone().unwrap_or_else(|| format!("{owner}.{name}")),
             window: it.window,
             sum: self.maybe(&[origin, "counters", name, "sum"], &it.sum, Kind::Number)?,
-            per: per.collect::<Compiled<_>>()?,
+            per,
             when: self.maybe(&[origin, "counters", name, "when"], &it.when, Kind::Bool)?,
         };
         self.counters.push(tally);
@@ -266,7 +269,7 @@ impl Compiler {
             _ => (Some("oap.policy_error"), "A call needs approval when"),
         };
         let message = match &rule.message {
-            Some(text) => Template::parse(text, &self.aliases).map_err(locate(&at("message")))?,
+            Some(text) => self.template(&at("message"), text)?,
             None => Template::plain(format!("{lead} `{}`.", rule.condition.trim())),
         };
         let (code, fields) = (code.unwrap_or("oap.policy_denied").into(), rule.fields.clone());
@@ -308,13 +311,49 @@ impl Compiler {
         Some((key, message.into()))
     }
 
-    fn maybe(&self, path: &[&str], text: &Option<String>, kind: Kind) -> Compiled<Option<Expr>> {
+    /// Showing a field is a use of it, but showing a limit does not enforce it.
+fn template(&mut self, path: &[&str], text: &str) -> Compiled<Template> {
+    let template = Template::parse(text, &self.aliases).map_err(locate(path))?;
+    let shown = template.values().flat_map(|value| value.reads(Kind::Any));
+    self.reads.extend(shown.filter(|read| read.root == Root::Context));
+    Ok(template)
+}
+
+fn maybe(&mut self, path: &[&str], text: &Option<String>, kind: Kind) -> Compiled<Option<Expr>> {
         text.as_ref().map(|text| self.expr(path, text, kind)).transpose()
     }
 
-    fn expr(&self, path: &[&str], text: &str, kind: Kind) -> Compiled<Expr> {
+    /// Parses an expression that will be evaluated, and checks and notes what it reads.
+fn expr(&mut self, path: &[&str], text: &str, kind: Kind) -> Compiled<Expr> {
+    let expr = self.parse(path, text, kind)?;
+    let reads = expr.reads(kind);
+    let bare = if path.first() == Some(&"binding") { expr.bare_names() } else { Vec::new() };
+    for read in &reads {
+        let own = read.field().filter(|field| read.root == Root::Context && bare.iter().any(|it| it == field));
+        let flaw = names::misread(self.definition, path, read);
+        if let Some(message) = flaw.or_else(|| names::unmapped(self.definition, own?)) {
+            return Err(locate(path)(SyntaxError { message, span: read.span.clone() }));
+        }
+    }
+    self.reads.extend(reads);
+    Ok(expr)
+}
+
+fn parse(&self, path: &[&str], text: &str, kind: Kind) -> Compiled<Expr> {
         rule::parse(text, kind, &self.aliases).map_err(locate(path))
     }
+}
+
+/// The names under which a passport may group this tool's limits, most specific first.
+fn limit_keys(Definition { tool, binding, pack }: &Definition) -> Vec<String> {
+    let mut keys: Vec<_> = binding.capability.iter().cloned().collect();
+    match pack {
+        Some(pack) if !pack.limit_sections.is_empty() => keys.extend(pack.limit_sections.clone()),
+        Some(pack) => keys.extend(pack.capabilities.iter().cloned().chain([pack.family().into()])),
+        None => keys.push(tool.clone()),
+    }
+    keys.dedup();
+    keys
 }
 
 fn locate(path: &[&str]) -> impl FnOnce(SyntaxError) -> PolicyError {

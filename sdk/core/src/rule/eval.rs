@@ -10,7 +10,7 @@ use super::functions::Given;
 use super::tree::{Comparison, Expr, Fold, Kind, Node, Operator, Root};
 use super::{Fault, Val};
 use crate::limits::Limits;
-use crate::matchers::Index;
+use crate::matchers::{Index, Matcher};
 use crate::{Caller, Passport, Time, Usage};
 
 /// The work that one decision may do. A step is one node, one list item or 16 bytes of text.
@@ -80,7 +80,9 @@ impl<'a> Scope<'a> {
                 let mut values = options.iter().map(|option| self.value(option));
                 values.find(|value| !matches!(value, Ok(Val::Absent))).unwrap_or(Ok(Val::Absent))?
             }
-            Node::Not(inner) => (!self.truth(inner)?).into(),
+            Node::Either(options) => self.either(options, expr)?,
+Node::Match(matcher, pair) => self.matched(*matcher, pair, expr)?.into(),
+Node::Not(inner) => (!self.truth(inner)?).into(),
             Node::And(parts) => (!reaches(false, parts.iter().map(|it| self.truth(it)))?).into(),
             Node::Or(parts) => reaches(true, parts.iter().map(|it| self.truth(it)))?.into(),
             Node::If(parts) => {
@@ -200,7 +202,27 @@ impl<'a> Scope<'a> {
         }
     }
 
-    fn compare(self, comparison: Comparison, pair: &'a [Expr; 2]) -> Result<bool, Fault> {
+    /// If the names disagreed, the tool might act on the one that was not checked.
+fn either(self, options: &'a [Expr], whole: &Expr) -> Result<Val<'a>, Fault> {
+    options.iter().try_fold(Val::Absent, |found, option| match (found, self.value(option)?) {
+        (Val::Absent, value) | (value, Val::Absent) => Ok(value),
+        (found, value) if found.equals(&value) == Some(true) => Ok(found),
+        _ => Err(format!("the fields of `{}` disagree", whole.text())),
+    })
+}
+
+fn matched(self, matcher: Matcher, [text, list]: &'a [Expr; 2], whole: &Expr) -> Result<bool, Fault> {
+    let found = match (self.weighed(text, Kind::Text)?, self.weighed(list, Kind::List)?) {
+        (Val::Text(text), Val::List(items, own)) => match self.world.index(&items, own) {
+            Some(index) => index.test(matcher, &items).and_then(|test| test(&text)),
+            None => Index::default().test(matcher, &items).and_then(|test| test(&text)),
+        },
+        _ => Err("text and a list are needed".into()),
+    };
+    found.map_err(|fault| format!("in `{}`, {fault}", whole.text()))
+}
+
+fn compare(self, comparison: Comparison, pair: &'a [Expr; 2]) -> Result<bool, Fault> {
         let [left, right] = pair;
         let order = || Ok::<_, Fault>(self.number(left)?.cmp(&self.number(right)?));
         Ok(match comparison {
@@ -227,8 +249,8 @@ impl<'a> Scope<'a> {
             other => return Err(mismatch(list, &other, Kind::List)),
         };
         if let Some(index) = self.world.index(&items, own) {
-            if let (Val::Text(text), Some(texts)) = (&value, index.texts(&items)) {
-                return Ok(texts.contains(&**text));
+            let texts = index.positions(&items).filter(|positions| positions.all_text);
+if let (Val::Text(text), Some(texts)) = (&value, texts) { return Ok(texts.of.contains_key(&**text));
             }
             self.world.spend(items.len())?;
         }

@@ -7,6 +7,7 @@ mod eval;
 mod functions;
 mod lex;
 mod parse;
+mod reads;
 mod template;
 mod tree;
 mod value;
@@ -16,8 +17,9 @@ use std::ops::Range;
 pub(crate) use eval::{Scope, World};
 pub(crate) use parse::{Names, parse};
 pub(crate) use template::Template;
-pub(crate) use tree::{Expr, Kind};
-use value::Val;
+pub(crate) use reads::Read;
+pub(crate) use tree::{Expr, Kind, Root};
+pub(crate) use value::Val;
 
 /// Why an expression was refused, and which of its bytes are at fault.
 #[derive(Debug, Clone, PartialEq, Eq)]

@@ -36,7 +36,11 @@ impl Template {
         Ok(Self(pieces))
     }
 
-    /// Values appear as JSON, so a call's text cannot pass for the gate's own words.
+    pub fn values(&self) -> impl Iterator<Item = &Expr> {
+self.0.iter().filter_map(|(_, hole)| hole.as_ref().map(|Hole(value, _)| value))
+}
+
+/// Values appear as JSON, so a call's text cannot pass for the gate's own words.
     pub fn render(&self, scope: Scope) -> String {
         let mut message = String::new();
         for (text, hole) in &self.0 {

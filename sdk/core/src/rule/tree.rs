@@ -8,7 +8,7 @@ use rust_decimal::Decimal;
 use serde_json::Value;
 
 use super::functions::Function;
-use crate::matchers::Index;
+use crate::matchers::{Index, Matcher};
 
 /// An expression, with the text it was read from.
 #[derive(Debug)]
@@ -35,6 +35,8 @@ pub(crate) enum Node {
     Has(Box<Expr>),
     /// `a ?? b ?? c`.
     First(Vec<Expr>),
+    /// Two names for one value.
+    Either(Vec<Expr>),
     Not(Box<Expr>),
     And(Vec<Expr>),
     Or(Vec<Expr>),
@@ -44,6 +46,8 @@ pub(crate) enum Node {
     /// A list, and what to compute for each item.
     Fold(Fold, Box<[Expr; 2]>),
     Matches(Box<Expr>, Regex),
+    /// A text and a list.
+    Match(Matcher, Box<[Expr; 2]>),
     Call(&'static Function, Vec<Expr>),
 }
 
@@ -111,13 +115,13 @@ impl Expr {
             Node::Fold(Fold::Sum, _) => Kind::Number,
             Node::Constant(Value::Bool(_), _) | Node::Fold(..) | Node::Matches(..) => Kind::Bool,
             Node::Has(_) | Node::Not(_) | Node::And(_) | Node::Or(_) => Kind::Bool,
-            Node::Compare(..) => Kind::Bool,
+            Node::Compare(..) | Node::Match(..) => Kind::Bool,
             Node::Constant(Value::String(_), _) => Kind::Text,
             Node::Constant(Value::Array(_), _) | Node::List(_) => Kind::List,
             Node::Root(_) => Kind::Object,
             Node::Alias(inner) => inner.kind(),
             Node::Call(function, _) => function.gives,
-            Node::First(options) => options.last().map_or(Kind::Any, Self::kind),
+            Node::First(options) | Node::Either(options) => options.last().map_or(Kind::Any, Self::kind),
             Node::Constant(..) | Node::Item(_) | Node::Member(_) | Node::If(_) => Kind::Any,
         }
     }
@@ -156,8 +160,8 @@ impl Node {
                 std::slice::from_ref(inner)
             }
             Self::List(all) | Self::First(all) | Self::And(all) | Self::Or(all) => all,
-            Self::Call(_, all) => all,
-            Self::Member(pair) | Self::Compare(_, pair) => pair.as_slice(),
+            Self::Call(_, all) | Self::Either(all) => all,
+            Self::Member(pair) | Self::Compare(_, pair) | Self::Match(_, pair) => pair.as_slice(),
             Self::Arithmetic(_, pair) | Self::Fold(_, pair) => pair.as_slice(),
             Self::If(three) => three.as_slice(),
         }
@@ -177,7 +181,8 @@ impl Node {
                 Kind::Number
             }
             (Self::Fold(..), _) => Kind::Bool,
-            (Self::Matches(..), _) => Kind::Text,
+            (Self::Matches(..) | Self::Match(..), 0) => Kind::Text,
+(Self::Match(..), _) => Kind::List,
             (Self::Call(function, _), _) => {
                 function.takes.get(position).copied().unwrap_or(Kind::Any)
             }

@@ -62,10 +62,12 @@ impl Document {
             let at = start + line.take(error.column - 1).map(char::len_utf8).sum::<usize>();
             document.error_at(Some(at..at), error.cause.to_string())
         })?;
-        Ok(document)
-    }
+        // Editors add this key to find a schema.
+document.value.as_object_mut().and_then(|members| members.remove("$schema"));
+Ok(document)
+}
 
-    pub fn toml(name: &str, text: &str) -> Result<Self, ConfigError> {
+pub fn toml(name: &str, text: &str) -> Result<Self, ConfigError> {
         let mut document = Self::unread(name, text);
         let table = document.text.parse::<toml::Table>();
         let table =
@@ -172,7 +174,7 @@ impl Document {
 }
 
 /// The text of a file, which must be UTF-8 and of a sane size.
-pub(crate) fn read_text(path: &Path) -> Result<String, ConfigError> {
+fn read_text(path: &Path) -> Result<String, ConfigError> {
     let fail = |message| ConfigError::of(path.display(), message);
     let text =
         File::open(path).and_then(|file| io::read_to_string(file.take(MAX_BYTES as u64 + 1)));

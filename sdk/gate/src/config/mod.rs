@@ -8,14 +8,14 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 
-use permitslip_core::{Binding, Digest, Passport, ToolPolicy};
+use permitslip_core::{Binding, Digest, Passport, PolicyError, ToolPolicy};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use agent::Agent;
-use document::Document;
+pub(crate) use document::Document;
 pub use document::{ConfigError, Place};
-use packs::PackFile;
+pub(crate) use packs::{PackFile, built_in};
 
 /// A policy file, checked and compiled.
 #[derive(Debug, Clone)]
@@ -29,7 +29,7 @@ pub struct PolicyFile {
 /// A permitslip policy file.
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
-struct Layout {
+pub(crate) struct Layout {
     /// The agents, by name. Each becomes a signed passport.
     agents: BTreeMap<String, Agent>,
     /// The tools, by name. A tool that is not here is denied.
@@ -55,7 +55,7 @@ impl PolicyFile {
         Digest::labelled("permitslip/policy-file/1", &text)
     }
 
-    fn compile(document: &Document, folder: &Path) -> Result<Self, ConfigError> {
+    pub(crate) fn compile(document: &Document, folder: &Path) -> Result<Self, ConfigError> {
         let layout: Layout = document.read()?;
         let mut tools = BTreeMap::new();
         for (name, binding) in layout.tools {
@@ -69,6 +69,24 @@ impl PolicyFile {
         }
         Ok(Self { tools, passports })
     }
+}
+
+/// Refuses an issued passport with a limit that is misspelt or mistyped, or that neither
+/// `policies` nor any built-in pack enforces.
+pub fn check_limits(passport: &Passport, policies: &[&ToolPolicy]) -> Result<(), ConfigError> {
+    let faults: Vec<_> = limit_faults(passport, policies).iter().map(ToString::to_string).collect();
+    if faults.is_empty() {
+        return Ok(());
+    }
+    Err(ConfigError::of(format_args!("the passport of {}", passport.agent()), faults.join("\n")))
+}
+
+pub(crate) fn limit_faults(passport: &Passport, policies: &[&ToolPolicy]) -> Vec<PolicyError> {
+    // Compiling every built-in pack is slow, and mostly not needed.
+    if passport.limit_faults(policies).is_empty() {
+        return Vec::new();
+    }
+    passport.limit_faults(&built_in().iter().chain(policies.iter().copied()).collect::<Vec<_>>())
 }
 
 fn bind(

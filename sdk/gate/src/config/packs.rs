@@ -1,8 +1,9 @@
 //! Finds a pack by its id or its path.
 
 use std::path::Path;
+use std::sync::LazyLock;
 
-use permitslip_core::{Pack, did_you_mean};
+use permitslip_core::{Binding, Pack, ToolPolicy, did_you_mean};
 use permitslip_policies::PACKS;
 
 use super::{ConfigError, Document};
@@ -29,6 +30,27 @@ impl PackFile {
                 return Err(missing(format!("`{name}` is no built-in pack and no file{hint}")));
             }
         };
-        Ok(Self { pack: document.read()?, document })
-    }
+        Self::of(document)
+}
+
+pub fn of(document: Document) -> Result<Self, ConfigError> {
+    Ok(Self { pack: document.read()?, document })
+}
+
+/// The policy of a tool that has this pack and nothing else.
+pub fn policy(&self) -> Result<ToolPolicy, ConfigError> {
+    let policy = ToolPolicy::new(self.pack.family(), Binding::default(), Some(self.pack.clone()));
+    policy.map_err(|error| {
+        self.document.error(error.path.get(1..).unwrap_or_default(), error.span, error.message)
+    })
+}
+}
+
+/// Every built-in pack, compiled. A test holds that none is left out.
+pub(crate) fn built_in() -> &'static [ToolPolicy] {
+    static ALL: LazyLock<Vec<ToolPolicy>> = LazyLock::new(|| {
+        let compile = |(id, text): &(&str, &str)| PackFile::of(Document::toml(id, text)?)?.policy();
+        PACKS.iter().flat_map(compile).collect()
+    });
+    &ALL
 }
