@@ -12,8 +12,7 @@ use serde_json::{Value, json};
 
 use crate::input::Input;
 use crate::output::{self, Output};
-
-const POLICY_FILE: &str = "permitslip.toml";
+use crate::project::POLICY_FILE;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -134,13 +133,18 @@ impl Call {
             let (agent, tool) = self.agent.zip(self.tool).unwrap_or_default();
             Trial::of_tool(&PolicyFile::load(&self.policy)?, &agent, &tool, now)?
         };
-        let read = |file: &Input| Args::parse(&file.read(Args::MAX_BYTES)?).with_context(|| file.to_string());
+        let read = |file: &Input| {
+            Args::parse(&file.read(Args::MAX_BYTES)?).with_context(|| file.to_string())
+        };
         trial.args = read(&self.context)?;
         trial.facts = self.facts.as_ref().map_or_else(|| Ok(Args::empty()), read)?;
         trial.caller.user = self.user;
         for (name, total) in self.usage {
             if trial.policy.counter_names().all(|known| known != name) {
-                bail!("there is no counter `{name}`{}", did_you_mean(&name, trial.policy.counter_names()));
+                bail!(
+                    "there is no counter `{name}`{}",
+                    did_you_mean(&name, trial.policy.counter_names())
+                );
             }
             trial.usage.0.insert(name, total);
         }
@@ -149,7 +153,8 @@ impl Call {
 }
 
 fn total(text: &str) -> Result<(String, Decimal), &'static str> {
-    let read = |(name, total): (&str, &str)| Some((name.into(), Decimal::from_str_exact(total).ok()?));
+    let read =
+        |(name, total): (&str, &str)| Some((name.into(), Decimal::from_str_exact(total).ok()?));
     text.split_once('=').and_then(read).ok_or("write a counter and a number, such as today=2500")
 }
 
@@ -194,7 +199,10 @@ fn report(decision: &Decision, rules: Option<&[RuleTrace]>) -> Value {
     fields.into_iter().filter(|(_, value)| !value.is_null()).collect()
 }
 
-fn show(Decision { verdict, code, message, rule, redacted, .. }: &Decision, out: Output) -> Result<()> {
+fn show(
+    Decision { verdict, code, message, rule, redacted, .. }: &Decision,
+    out: Output,
+) -> Result<()> {
     let by = rule.as_ref().map(|rule| format!(", by the rule `{rule}`")).unwrap_or_default();
     out.line(&format!("{} {code}{by}", format!("{verdict:?}").to_uppercase()))?;
     out.line(message)?;
@@ -212,7 +220,8 @@ fn exit_code(decision: &Decision) -> ExitCode {
 fn lint(files: &[PathBuf], strict: bool, out: Output) -> Result<ExitCode> {
     // The policy files among them tell which limits a passport among them may set.
     let loaded: Vec<_> = files.iter().filter_map(|file| PolicyFile::load(file).ok()).collect();
-    let policies: Vec<_> = loaded.iter().flat_map(|file| file.tools.values()).map(AsRef::as_ref).collect();
+    let policies: Vec<_> =
+        loaded.iter().flat_map(|file| file.tools.values()).map(AsRef::as_ref).collect();
     let (mut errors, mut warnings) = (Vec::new(), Vec::new());
     for file in files {
         match author::lint(file, &policies) {
@@ -232,13 +241,19 @@ fn lint(files: &[PathBuf], strict: bool, out: Output) -> Result<ExitCode> {
 
 fn test(cases: &Path, out: Output) -> Result<ExitCode> {
     let results = author::run_cases(cases)?;
-    let failures: Vec<_> = results.iter().filter_map(|it| Some((&it.name, it.failure.as_ref()?))).collect();
+    let failures: Vec<_> =
+        results.iter().filter_map(|it| Some((&it.name, it.failure.as_ref()?))).collect();
     let (passed, failed) = (results.len() - failures.len(), failures.len());
     if out.json {
-        let failures = failures.iter().map(|(name, failure)| json!({ "case": name, "failure": failure }));
-        out.value(&json!({ "passed": passed, "failed": failed, "failures": failures.collect::<Value>() }))?;
+        let failures =
+            failures.iter().map(|(name, failure)| json!({ "case": name, "failure": failure }));
+        out.value(
+            &json!({ "passed": passed, "failed": failed, "failures": failures.collect::<Value>() }),
+        )?;
     } else {
-        failures.iter().try_for_each(|(name, failure)| lines(&format!("FAILED {name}\n{failure}"), out))?;
+        failures
+            .iter()
+            .try_for_each(|(name, failure)| lines(&format!("FAILED {name}\n{failure}"), out))?;
         out.line(&format!("{passed} passed, {failed} failed"))?;
     }
     Ok(ExitCode::from(u8::from(failed > 0)))

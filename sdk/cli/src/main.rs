@@ -2,10 +2,10 @@
 
 mod approver;
 mod args;
+mod author;
 mod calls;
 mod case;
 mod init;
-mod author;
 mod input;
 mod ledger;
 mod output;
@@ -59,7 +59,6 @@ enum Command {
     /// List and verify what the gate has recorded
     #[command(subcommand)]
     Ledger(ledger::Command),
-    
 }
 
 const USAGE_ERROR: u8 = 2;

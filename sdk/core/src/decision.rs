@@ -265,8 +265,7 @@ fn check_assurance(
 ) -> Result<(), String> {
     let asked = limits.get(ASSURANCE);
     let asked = asked.map(|level| level.as_str().unwrap_or_default().parse::<Assurance>());
-    let asked =
-        asked.transpose().map_err(|why| format!("In `{ASSURANCE}`, {why}."))?;
+    let asked = asked.transpose().map_err(|why| format!("In `{ASSURANCE}`, {why}."))?;
     let (held, needed) =
         (passport.assurance(), policy.min_assurance().max(asked.unwrap_or_default()));
     if held < needed {
@@ -303,7 +302,8 @@ fn validate(schema: &Validator, context: &Value) -> Result<(), Fault> {
 /// Names the field and masks its value, which may be a fact that the model should not learn.
 fn describe(error: &ValidationError) -> Fault {
     if let ValidationErrorKind::AnyOf { context } = error.kind() {
-        let options: Vec<_> = context.iter().filter_map(|errors| errors.first()).map(describe).collect();
+        let options: Vec<_> =
+            context.iter().filter_map(|errors| errors.first()).map(describe).collect();
         return options.join(", or ");
     }
     let field = error.instance_path().as_str().trim_start_matches('/').replace('/', ".");

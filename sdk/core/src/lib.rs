@@ -60,11 +60,11 @@ pub use entry::{
 };
 pub use explain::RuleTrace;
 pub use json::JsonError;
+pub use key::{BadKey, KeyId, PublicKey, Role, SecretKey, Signature};
+pub use ledger::{Fault, Head, Verifier};
 pub use matchers::host::{Hosts, Target};
 pub use matchers::path::normal_path;
 pub use matchers::shell::command_words;
-pub use key::{BadKey, KeyId, PublicKey, Role, SecretKey, Signature};
-pub use ledger::{Fault, Head, Verifier};
 pub use pack::{Counter, Effect, Pack, Rule};
 pub use passport::{Assurance, Passport, PassportError, Status};
 pub use permit::{Intent, PermitError, SignedPermit, VerifiedPermit};

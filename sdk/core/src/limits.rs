@@ -51,10 +51,13 @@ impl Passport {
     /// Each limit that none of `policies` reads, or that has the wrong type or a bad entry.
     /// The errors' paths start at the passport.
     pub fn limit_faults(&self, policies: &[&ToolPolicy]) -> Vec<PolicyError> {
-        let mut faults: Vec<_> = self.document().keys().filter_map(|key| self.lookalike(key)).collect();
+        let mut faults: Vec<_> =
+            self.document().keys().filter_map(|key| self.lookalike(key)).collect();
         let reads: Vec<_> = policies.iter().flat_map(|policy| uses_of(policy)).collect();
         let uses: Vec<_> = reads.iter().map(|read| Use { rest: &read.keys, read }).collect();
-        for (key, value) in self.document().get("limits").and_then(Value::as_object).into_iter().flatten() {
+        for (key, value) in
+            self.document().get("limits").and_then(Value::as_object).into_iter().flatten()
+        {
             faults.extend(self.check_member(&["limits"], key, value, &uses));
         }
         faults
@@ -68,14 +71,21 @@ impl Passport {
         (!self.document().contains_key(*meant)).then(|| PolicyError::at(&[key], message))
     }
 
-    fn check_member(&self, above: &[&str], key: &str, value: &Value, uses: &[Use]) -> Vec<PolicyError> {
+    fn check_member(
+        &self,
+        above: &[&str],
+        key: &str,
+        value: &Value,
+        uses: &[Use],
+    ) -> Vec<PolicyError> {
         let path = [above, &[key]].concat();
         let named = step(uses, Some(key));
         if !named.is_empty() {
             return self.check(&path, value, &named);
         }
         let hint = || did_you_mean(key, uses.iter().filter_map(|it| it.rest.first()?.as_deref()));
-        let unknown = |hint| vec![PolicyError::at(&path, format!("no rule enforces this limit{hint}"))];
+        let unknown =
+            |hint| vec![PolicyError::at(&path, format!("no rule enforces this limit{hint}"))];
         let any = step(uses, None);
         if any.is_empty() {
             return unknown(hint());
@@ -101,16 +111,26 @@ impl Passport {
             }
             Value::Array(items) if !deeper.is_empty() => {
                 let each = step(&deeper, None);
-                let check = |(at, item): (usize, _)| self.check(&[path, &[&at.to_string()]].concat(), item, &each);
+                let check = |(at, item): (usize, _)| {
+                    self.check(&[path, &[&at.to_string()]].concat(), item, &each)
+                };
                 items.iter().enumerate().flat_map(check).collect()
             }
             _ => Vec::new(),
         }
     }
 
-    fn check_type(&self, path: &[&str], value: &Value, here: &[Use], has_fields: bool) -> Result<(), String> {
-        let found = Val::of(value)?.kind().ok_or("null sets no limit; give a value or leave it out")?;
-        let mut kinds: Vec<_> = here.iter().map(|it| it.read.kind).filter(|it| *it != Kind::Any).collect();
+    fn check_type(
+        &self,
+        path: &[&str],
+        value: &Value,
+        here: &[Use],
+        has_fields: bool,
+    ) -> Result<(), String> {
+        let found =
+            Val::of(value)?.kind().ok_or("null sets no limit; give a value or leave it out")?;
+        let mut kinds: Vec<_> =
+            here.iter().map(|it| it.read.kind).filter(|it| *it != Kind::Any).collect();
         kinds.extend((has_fields && !kinds.contains(&Kind::List)).then_some(Kind::Object));
         if let Some(needed) = kinds.first().filter(|_| !kinds.contains(&found)) {
             return Err(format!("this is {}, where {} is needed", found.name(), needed.name()));
@@ -121,7 +141,8 @@ impl Passport {
         let list = value.as_array().and_then(|items| Some((items, self.indexes().get(items)?)));
         let Some((items, index)) = list else { return Ok(()) };
         // Packs may share a limit's name, so a list is sound if one of its readers can use it.
-        let results: Vec<_> = here.iter().filter_map(|it| it.read.matcher).map(|it| index.test(it, items)).collect();
+        let results: Vec<_> =
+            here.iter().filter_map(|it| it.read.matcher).map(|it| index.test(it, items)).collect();
         let sound = results.iter().any(Result::is_ok);
         results.into_iter().find_map(Result::err).filter(|_| !sound).map_or(Ok(()), Err)
     }
@@ -141,7 +162,8 @@ fn uses_of(policy: &ToolPolicy) -> Vec<Read> {
     let Some(program) = &policy.program else { return Vec::new() };
     let keys = vec![Some(ASSURANCE.into())];
     let assurance = Read { root: Root::Limits, keys, kind: Kind::Text, matcher: None, span: 0..0 };
-    let shapes = program.limit_keys.iter().flat_map(|key| [vec![key.as_str()], key.split('.').collect()]);
+    let shapes =
+        program.limit_keys.iter().flat_map(|key| [vec![key.as_str()], key.split('.').collect()]);
     let sections: Vec<_> = shapes.chain([Vec::new()]).collect();
     let mut uses = Vec::new();
     for read in program.reads.iter().chain([&assurance]) {
@@ -150,7 +172,10 @@ fn uses_of(policy: &ToolPolicy) -> Vec<Read> {
         }
         for section in sections.iter().filter(|_| read.root == Root::Limits) {
             let lead = section.iter().map(|&key| Some(key.into()));
-            uses.push(Read { keys: lead.chain(read.keys.iter().cloned()).collect(), ..read.clone() });
+            uses.push(Read {
+                keys: lead.chain(read.keys.iter().cloned()).collect(),
+                ..read.clone()
+            });
         }
     }
     uses

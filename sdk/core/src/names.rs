@@ -23,13 +23,16 @@ pub(crate) fn misread(definition: &Definition, path: &[&str], read: &Read) -> Op
             Some("only a rule can read `usage`".into())
         }
         (Root::Usage, _) => {
-            let names = pack.iter().flat_map(|pack| pack.counters.keys()).chain(binding.counters.keys());
+            let names =
+                pack.iter().flat_map(|pack| pack.counters.keys()).chain(binding.counters.keys());
             unknown("there is no counter", names.map(String::as_str).chain([ALL_CALLS]).collect())
         }
         (Root::Caller, _) => unknown("a caller has no", vec!["agent", "session", "user"]),
         (Root::Context, ["binding", "context", ..]) => {
             let name = read.field().unwrap_or("name");
-            Some(format!("write `args.{name}` or `facts.{name}`, or {{ value = \"{name}\" }} for a constant"))
+            Some(format!(
+                "write `args.{name}` or `facts.{name}`, or {{ value = \"{name}\" }} for a constant"
+            ))
         }
         _ => None,
     }
@@ -52,7 +55,8 @@ pub(crate) fn check_mapping(definition: &Definition, reads: &[Read]) -> Result<(
     let required = schema.get("required").and_then(Value::as_array).into_iter().flatten();
     let required: Vec<_> = required.filter_map(Value::as_str).collect();
     let described = schema.get("properties").and_then(Value::as_object).into_iter().flatten();
-    let read: Vec<_> = reads.iter().filter(|read| read.root == Root::Context).map(Read::field).collect();
+    let read: Vec<_> =
+        reads.iter().filter(|read| read.root == Root::Context).map(Read::field).collect();
     let mut known: BTreeSet<_> = described.map(|(field, _)| field.as_str()).collect();
     known.extend(read.iter().flatten().chain(&required));
     let stray = mapping.keys().find(|field| !known.contains(field.as_str()));
@@ -60,7 +64,8 @@ pub(crate) fn check_mapping(definition: &Definition, reads: &[Read]) -> Result<(
         let message = format!("no rule reads this field{}", did_you_mean(field, known));
         return Err(PolicyError::at(&["binding", "context", field], message));
     }
-    let missing: Vec<_> = required.into_iter().filter(|field| !mapping.contains_key(*field)).collect();
+    let missing: Vec<_> =
+        required.into_iter().filter(|field| !mapping.contains_key(*field)).collect();
     if !missing.is_empty() {
         let message = format!("the pack also needs `{}`", missing.join("`, `"));
         return Err(PolicyError::at(&["binding", "context"], message));

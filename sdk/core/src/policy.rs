@@ -99,35 +99,42 @@ impl ToolPolicy {
     }
 
     /// The names of the limits that the rules and counters read.
-pub fn limits_read(&self) -> BTreeSet<&str> {
-    let reads = self.program.iter().flat_map(|program| &program.reads);
-    reads.filter(|read| read.root == Root::Limits).filter_map(|read| read.field()).collect()
-}
+    pub fn limits_read(&self) -> BTreeSet<&str> {
+        let reads = self.program.iter().flat_map(|program| &program.reads);
+        reads.filter(|read| read.root == Root::Limits).filter_map(|read| read.field()).collect()
+    }
 
-/// The pack's claims that the model supplies, where the application should.
-pub fn claims_from_model(&self) -> Vec<&str> {
-    let mapping = self.program.as_ref().and_then(|program| program.mapping.as_ref());
-    let reads_args = |source: &Mapped| match source {
-        Mapped::Expression(expr) => expr.reads(Kind::Any).iter().any(|it| it.root == Root::Args),
-        Mapped::Constant(_) => false,
-    };
-    let from_model = |claim: &&str| {
-        mapping.is_none_or(|all| all.iter().any(|(field, it)| field == claim && reads_args(it)))
-    };
-    self.pack().iter().flat_map(|pack| &pack.claims).map(String::as_str).filter(from_model).collect()
-}
+    /// The pack's claims that the model supplies, where the application should.
+    pub fn claims_from_model(&self) -> Vec<&str> {
+        let mapping = self.program.as_ref().and_then(|program| program.mapping.as_ref());
+        let reads_args = |source: &Mapped| match source {
+            Mapped::Expression(expr) => {
+                expr.reads(Kind::Any).iter().any(|it| it.root == Root::Args)
+            }
+            Mapped::Constant(_) => false,
+        };
+        let from_model = |claim: &&str| {
+            mapping.is_none_or(|all| all.iter().any(|(field, it)| field == claim && reads_args(it)))
+        };
+        self.pack()
+            .iter()
+            .flat_map(|pack| &pack.claims)
+            .map(String::as_str)
+            .filter(from_model)
+            .collect()
+    }
 
-/// The names of the rules, in order, with those that every tool has.
-pub fn rule_names(&self) -> impl Iterator<Item = &str> {
-    self.program.iter().flat_map(|program| &program.rules).map(|rule| rule.name.as_str())
-}
+    /// The names of the rules, in order, with those that every tool has.
+    pub fn rule_names(&self) -> impl Iterator<Item = &str> {
+        self.program.iter().flat_map(|program| &program.rules).map(|rule| rule.name.as_str())
+    }
 
-/// The names of the counters, with the one that every tool has.
-pub fn counter_names(&self) -> impl Iterator<Item = &str> {
-    self.program.iter().flat_map(|program| &program.counters).map(|it| it.name.as_str())
-}
+    /// The names of the counters, with the one that every tool has.
+    pub fn counter_names(&self) -> impl Iterator<Item = &str> {
+        self.program.iter().flat_map(|program| &program.counters).map(|it| it.name.as_str())
+    }
 
-/// The lowest assurance level that may call the tool.
+    /// The lowest assurance level that may call the tool.
     pub fn min_assurance(&self) -> Assurance {
         self.pack().map(|pack| pack.min_assurance).unwrap_or_default()
     }

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use jsonschema::{PatternOptions, Validator};
 use serde_json::Value;
 
-use crate::policy::Definition;
 use crate::names::{self, ALL_CALLS};
+use crate::policy::Definition;
 use crate::rule::{self, Expr, Kind, Names, Read, Root, SyntaxError, Template};
 use crate::{ApprovalRule, Binding, Counter, Effect, Pack, PolicyError, Rule, Source, Window};
 
@@ -26,8 +26,8 @@ pub(crate) struct Program {
     pub rules: Vec<Check>,
     pub once_per: Option<Expr>,
     pub summary: Option<Template>,
-/// All that the expressions read.
-pub reads: Vec<Read>,
+    /// All that the expressions read.
+    pub reads: Vec<Read>,
 }
 
 /// A compiled [`Source`].
@@ -64,9 +64,9 @@ pub(crate) struct Check {
 type Compiled<T> = Result<T, PolicyError>;
 
 struct Compiler<'a> {
-definition: &'a Definition,
-aliases: Names,
-reads: Vec<Read>,
+    definition: &'a Definition,
+    aliases: Names,
+    reads: Vec<Read>,
     counters: Vec<Tally>,
     rules: Vec<Check>,
 }
@@ -76,7 +76,7 @@ impl Program {
         let Definition { tool, binding, pack } = &definition;
         let family = pack.as_ref().map_or(tool.as_str(), Pack::family);
         let (aliases, reads, counters, rules) = Default::default();
-let mut compiler = Compiler { definition: &definition, aliases, reads, counters, rules };
+        let mut compiler = Compiler { definition: &definition, aliases, reads, counters, rules };
         let mapping = binding.context.as_ref().map(|it| compiler.mapping(it)).transpose()?;
         if let Some(pack) = pack {
             compiler.aliases(&pack.aliases)?;
@@ -87,7 +87,7 @@ let mut compiler = Compiler { definition: &definition, aliases, reads, counters,
         compiler.passport_rules()?;
         compiler.tiers(binding)?;
 
-let limit_keys = limit_keys(&definition);
+        let limit_keys = limit_keys(&definition);
         let capabilities = match (&binding.capability, pack) {
             (Some(capability), _) => vec![capability.clone()],
             (None, Some(pack)) if !pack.capabilities.is_empty() => pack.capabilities.clone(),
@@ -96,10 +96,11 @@ let limit_keys = limit_keys(&definition);
         let schema = pack.as_ref().and_then(|pack| pack.required_context.as_ref());
         let schema = schema.map(validator).transpose()?;
         let once_per = compiler.maybe(&["binding", "once_per"], &binding.once_per, Kind::Any)?;
-let summary = binding.summary.as_ref().map(|text| compiler.template(&["binding", "summary"], text));
-let summary = summary.transpose()?;
+        let summary =
+            binding.summary.as_ref().map(|text| compiler.template(&["binding", "summary"], text));
+        let summary = summary.transpose()?;
         let Compiler { counters, rules, reads, .. } = compiler;
-names::check_mapping(&definition, &reads)?;
+        names::check_mapping(&definition, &reads)?;
         Ok(Self {
             definition,
             capabilities,
@@ -109,7 +110,8 @@ names::check_mapping(&definition, &reads)?;
             counters,
             rules,
             once_per,
-            summary, reads,
+            summary,
+            reads,
         })
     }
 }
@@ -136,9 +138,9 @@ impl Compiler<'_> {
         let mut waiting = Vec::new();
         for (name, source) in sources {
             if Root::named(name).is_some() {
-return Err(PolicyError::at(&["pack", "let", name], "this name is taken"));
-}
-let mut uses = self.parse(&["pack", "let", name], source, Kind::Any)?.bare_names();
+                return Err(PolicyError::at(&["pack", "let", name], "this name is taken"));
+            }
+            let mut uses = self.parse(&["pack", "let", name], source, Kind::Any)?.bare_names();
             // Inside its own definition, a name is the context's field.
             uses.retain(|used| used != name && sources.contains_key(used));
             waiting.push((name, source, uses));
@@ -245,7 +247,7 @@ let mut uses = self.parse(&["pack", "let", name], source, Kind::Any)?.bare_names
             self.expr(&[origin, "counters", name, "per", &position.to_string()], source, Kind::Any)
         });
         let per = per.collect::<Compiled<_>>()?;
-let tally = Tally {
+        let tally = Tally {
             name: name.into(),
             scope: it.scope.clone().unwrap_or_else(|| format!("{owner}.{name}")),
             window: it.window,
@@ -312,34 +314,41 @@ let tally = Tally {
     }
 
     /// Showing a field is a use of it, but showing a limit does not enforce it.
-fn template(&mut self, path: &[&str], text: &str) -> Compiled<Template> {
-    let template = Template::parse(text, &self.aliases).map_err(locate(path))?;
-    let shown = template.values().flat_map(|value| value.reads(Kind::Any));
-    self.reads.extend(shown.filter(|read| read.root == Root::Context));
-    Ok(template)
-}
+    fn template(&mut self, path: &[&str], text: &str) -> Compiled<Template> {
+        let template = Template::parse(text, &self.aliases).map_err(locate(path))?;
+        let shown = template.values().flat_map(|value| value.reads(Kind::Any));
+        self.reads.extend(shown.filter(|read| read.root == Root::Context));
+        Ok(template)
+    }
 
-fn maybe(&mut self, path: &[&str], text: &Option<String>, kind: Kind) -> Compiled<Option<Expr>> {
+    fn maybe(
+        &mut self,
+        path: &[&str],
+        text: &Option<String>,
+        kind: Kind,
+    ) -> Compiled<Option<Expr>> {
         text.as_ref().map(|text| self.expr(path, text, kind)).transpose()
     }
 
     /// Parses an expression that will be evaluated, and checks and notes what it reads.
-fn expr(&mut self, path: &[&str], text: &str, kind: Kind) -> Compiled<Expr> {
-    let expr = self.parse(path, text, kind)?;
-    let reads = expr.reads(kind);
-    let bare = if path.first() == Some(&"binding") { expr.bare_names() } else { Vec::new() };
-    for read in &reads {
-        let own = read.field().filter(|field| read.root == Root::Context && bare.iter().any(|it| it == field));
-        let flaw = names::misread(self.definition, path, read);
-        if let Some(message) = flaw.or_else(|| names::unmapped(self.definition, own?)) {
-            return Err(locate(path)(SyntaxError { message, span: read.span.clone() }));
+    fn expr(&mut self, path: &[&str], text: &str, kind: Kind) -> Compiled<Expr> {
+        let expr = self.parse(path, text, kind)?;
+        let reads = expr.reads(kind);
+        let bare = if path.first() == Some(&"binding") { expr.bare_names() } else { Vec::new() };
+        for read in &reads {
+            let own = read
+                .field()
+                .filter(|field| read.root == Root::Context && bare.iter().any(|it| it == field));
+            let flaw = names::misread(self.definition, path, read);
+            if let Some(message) = flaw.or_else(|| names::unmapped(self.definition, own?)) {
+                return Err(locate(path)(SyntaxError { message, span: read.span.clone() }));
+            }
         }
+        self.reads.extend(reads);
+        Ok(expr)
     }
-    self.reads.extend(reads);
-    Ok(expr)
-}
 
-fn parse(&self, path: &[&str], text: &str, kind: Kind) -> Compiled<Expr> {
+    fn parse(&self, path: &[&str], text: &str, kind: Kind) -> Compiled<Expr> {
         rule::parse(text, kind, &self.aliases).map_err(locate(path))
     }
 }

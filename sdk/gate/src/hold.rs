@@ -33,7 +33,9 @@ pub struct Domains {
 impl Domains {
     /// Fails if an entry is no host, wildcard or network.
     pub fn new(allowed: &[&str], blocked: &[&str]) -> io::Result<Self> {
-        let read = |entries| Hosts::new(entries).map_err(|why| io::Error::new(ErrorKind::InvalidInput, why));
+        let read = |entries| {
+            Hosts::new(entries).map_err(|why| io::Error::new(ErrorKind::InvalidInput, why))
+        };
         Ok(Self { allowed: read(allowed)?, blocked: read(blocked)? })
     }
 
@@ -58,7 +60,8 @@ impl Domains {
         }
         let addresses = look_up(host, target.port.unwrap_or_default())?;
         let is_barred = |address: &SocketAddr| {
-            !self.allowed.admits(&target, address.ip()) || self.blocked.blocks(&target.at(address.ip()))
+            !self.allowed.admits(&target, address.ip())
+                || self.blocked.blocks(&target.at(address.ip()))
         };
         if addresses.iter().any(is_barred) {
             return Err(refused(format!("the host {host} leads to a private or blocked address")));

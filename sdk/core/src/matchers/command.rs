@@ -10,7 +10,8 @@ use super::{Test, anything, each};
 use crate::rule::Fault;
 
 /// Programs that run their operands as a shell line.
-const SHELLS: [&str; 10] = ["sh", "bash", "zsh", "dash", "ksh", "fish", "eval", "su", "ssh", "watch"];
+const SHELLS: [&str; 10] =
+    ["sh", "bash", "zsh", "dash", "ksh", "fish", "eval", "su", "ssh", "watch"];
 const INTERPRETERS: [&str; 5] = ["python", "python3", "node", "perl", "ruby"];
 const MAX_NESTING: usize = 4;
 
@@ -59,7 +60,8 @@ pub(crate) fn is_dangerous(text: &str) -> Result<bool, Fault> {
         let interprets = command.piped && (runs(&SHELLS) || runs(&INTERPRETERS));
         let is_root = |word: &String| word == "/" || word == "/*";
         let wrecks = runs(&["rm"]) && words.iter().any(is_root)
-            || runs(&["dd"]) && words.iter().any(|it| it.starts_with("if=/dev/") || it.starts_with("of=/dev/"))
+            || runs(&["dd"])
+                && words.iter().any(|it| it.starts_with("if=/dev/") || it.starts_with("of=/dev/"))
             || words.iter().any(|word| program(word).split('.').next() == Some("mkfs"));
         if wrecks || fetched && interprets {
             return Ok(true);
@@ -83,7 +85,8 @@ fn unfold(text: &str) -> Result<Line, Fault> {
     let mut line = Line::parse(&fold(text))?;
     let mut seen = 0;
     for _ in 0..MAX_NESTING {
-        let inner: Vec<_> = line.commands.iter().skip(seen).flat_map(|it| inner_lines(&it.words)).collect();
+        let inner: Vec<_> =
+            line.commands.iter().skip(seen).flat_map(|it| inner_lines(&it.words)).collect();
         seen = line.commands.len();
         for inner in inner {
             line.computed |= inner.computed;
@@ -131,8 +134,10 @@ struct Part {
 fn read_pattern(entry: &str) -> Result<(String, Vec<Part>), Fault> {
     let mut commands = Line::parse(&fold(entry))?.commands;
     commands.iter_mut().flat_map(|command| &mut command.words).for_each(resolve);
-    let first = commands.first().and_then(|it| it.words.first()).ok_or("it has no word to match")?;
-    let name = if first.starts_with('-') || first.contains(WILDCARDS) { "" } else { program(first) };
+    let first =
+        commands.first().and_then(|it| it.words.first()).ok_or("it has no word to match")?;
+    let name =
+        if first.starts_with('-') || first.contains(WILDCARDS) { "" } else { program(first) };
     Ok((name.into(), commands.iter().map(|command| Part::of(&command.words)).collect()))
 }
 
@@ -155,13 +160,16 @@ impl Part {
             has_letter(*letter) || loose && long_flags(words).any(|flag| flag.starts_with(*letter))
         };
         let long = |flag: &String| {
-            long_flags(words).any(|it| flag.starts_with(it)) || loose && flag.starts_with(has_letter)
+            long_flags(words).any(|it| flag.starts_with(it))
+                || loose && flag.starts_with(has_letter)
         };
         let operand = |glob: &Globs| {
             let mut spellings = words.iter().flat_map(|word| [word.as_str(), program(word)]);
             spellings.any(|word| glob.matches(word) != Ok(false))
         };
-        self.operands.iter().all(operand) && self.letters.iter().all(short) && self.long_flags.iter().all(long)
+        self.operands.iter().all(operand)
+            && self.letters.iter().all(short)
+            && self.long_flags.iter().all(long)
     }
 }
 

@@ -42,7 +42,8 @@ const PRIVATE_V6: [Ipv6Net; 4] =
     [v6(0x2001, 0, 23), v6(0x2001, 0xdb8, 32), v6(0x2002, 0, 16), v6(0x3fff, 0, 20)];
 
 /// Names that no public DNS serves.
-const PRIVATE_ENDINGS: [&str; 5] = [".localhost", ".localdomain", ".local", ".internal", ".home.arpa"];
+const PRIVATE_ENDINGS: [&str; 5] =
+    [".localhost", ".localdomain", ".local", ".internal", ".home.arpa"];
 
 /// Where a URL leads.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -67,7 +68,8 @@ pub struct Hosts {
 impl Target {
     /// Reads an `http` or `https` URL, and refuses any that parsers are known to disagree on.
     pub fn of_url(text: &str) -> Result<Self, String> {
-        let is_web = |scheme: &str| ["http", "https"].iter().any(|it| it.eq_ignore_ascii_case(scheme));
+        let is_web =
+            |scheme: &str| ["http", "https"].iter().any(|it| it.eq_ignore_ascii_case(scheme));
         let (_, rest) = text
             .split_once("://")
             .filter(|(scheme, _)| is_web(scheme))
@@ -91,7 +93,9 @@ impl Target {
 
     fn of_host(text: &str) -> Result<Self, Fault> {
         let refused = || "a host is a name or an address, with no scheme, path or wildcard".into();
-        if text.contains(|it: char| "/\\?#@%*".contains(it) || it.is_whitespace() || it.is_control()) {
+        if text
+            .contains(|it: char| "/\\?#@%*".contains(it) || it.is_whitespace() || it.is_control())
+        {
             return Err(refused());
         }
         let host = if text.parse::<Ipv6Addr>().is_ok() { &format!("[{text}]") } else { text };
@@ -126,9 +130,8 @@ impl Target {
 
     /// Whether the host itself shows that it is not on the public internet.
     pub(crate) fn is_private(&self) -> bool {
-        let by_name = || {
-            !self.host.contains('.') || PRIVATE_ENDINGS.iter().any(|it| self.host.ends_with(it))
-        };
+        let by_name =
+            || !self.host.contains('.') || PRIVATE_ENDINGS.iter().any(|it| self.host.ends_with(it));
         self.address.map_or_else(by_name, is_private)
     }
 
@@ -157,7 +160,10 @@ impl Hosts {
             Ok((parent.is_some(), Target::of_host(parent.unwrap_or(entry))?))
         };
         for (below, Target { host, port, .. }) in each(&named.copied().collect::<Vec<_>>(), read)? {
-            if below { &mut hosts.below } else { &mut hosts.exact }.entry(host).or_default().push(port);
+            if below { &mut hosts.below } else { &mut hosts.exact }
+                .entry(host)
+                .or_default()
+                .push(port);
         }
         Ok(hosts)
     }
@@ -192,7 +198,9 @@ impl Hosts {
 fn is_private(address: IpAddr) -> bool {
     match address.to_canonical() {
         IpAddr::V4(it) => PRIVATE_V4.iter().any(|net| net.contains(&it)),
-        IpAddr::V6(it) => !GLOBAL_V6.contains(&it) || PRIVATE_V6.iter().any(|net| net.contains(&it)),
+        IpAddr::V6(it) => {
+            !GLOBAL_V6.contains(&it) || PRIVATE_V6.iter().any(|net| net.contains(&it))
+        }
     }
 }
 

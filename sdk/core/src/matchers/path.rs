@@ -95,7 +95,8 @@ pub(super) fn blocked(entries: &[&str]) -> Result<Test, Fault> {
 /// The file's name ends in an entry such as `.md` or `md`, or matches one as a glob.
 pub(super) fn extension_listed(entries: &[&str]) -> Result<Test, Fault> {
     let entries: Vec<_> = entries.iter().map(|entry| fold(entry)).collect();
-    let endings: HashSet<String> = entries.iter().map(|it| it.trim_start_matches('.').into()).collect();
+    let endings: HashSet<String> =
+        entries.iter().map(|it| it.trim_start_matches('.').into()).collect();
     let longest = endings.iter().map(String::len).max().unwrap_or(0);
     let names: Globs = entries.into_iter().collect();
     Ok(Box::new(move |path| {

@@ -16,7 +16,8 @@ pub(super) fn listed(entries: &[&str]) -> Result<Test, Fault> {
     if entries.contains(&"*") {
         return anything();
     }
-    let (globs, plain): (Vec<&str>, Vec<&str>) = entries.iter().partition(|it| it.contains(WILDCARDS));
+    let (globs, plain): (Vec<&str>, Vec<&str>) =
+        entries.iter().partition(|it| it.contains(WILDCARDS));
     let plain = each(&plain, |entry| parse(entry).map(|url| spelling(&url).concat()))?;
     let plain: HashSet<_> = plain.into_iter().collect();
     let globs: Globs = globs.into_iter().map(with_scheme).collect();

@@ -85,8 +85,12 @@ impl Line {
                 }
                 Token::Redirection => line.compound = true,
                 Token::Operator(sign) => {
-                    let piped = matches!(sign, "|" | "|&") || command.piped && command.words.is_empty();
-                    line.commands.push(std::mem::replace(&mut command, Command { words: Vec::new(), piped }));
+                    let piped =
+                        matches!(sign, "|" | "|&") || command.piped && command.words.is_empty();
+                    line.commands.push(std::mem::replace(
+                        &mut command,
+                        Command { words: Vec::new(), piped },
+                    ));
                     line.compound = true;
                 }
             }

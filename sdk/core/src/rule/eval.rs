@@ -81,8 +81,8 @@ impl<'a> Scope<'a> {
                 values.find(|value| !matches!(value, Ok(Val::Absent))).unwrap_or(Ok(Val::Absent))?
             }
             Node::Either(options) => self.either(options, expr)?,
-Node::Match(matcher, pair) => self.matched(*matcher, pair, expr)?.into(),
-Node::Not(inner) => (!self.truth(inner)?).into(),
+            Node::Match(matcher, pair) => self.matched(*matcher, pair, expr)?.into(),
+            Node::Not(inner) => (!self.truth(inner)?).into(),
             Node::And(parts) => (!reaches(false, parts.iter().map(|it| self.truth(it)))?).into(),
             Node::Or(parts) => reaches(true, parts.iter().map(|it| self.truth(it)))?.into(),
             Node::If(parts) => {
@@ -203,26 +203,31 @@ Node::Not(inner) => (!self.truth(inner)?).into(),
     }
 
     /// If the names disagreed, the tool might act on the one that was not checked.
-fn either(self, options: &'a [Expr], whole: &Expr) -> Result<Val<'a>, Fault> {
-    options.iter().try_fold(Val::Absent, |found, option| match (found, self.value(option)?) {
-        (Val::Absent, value) | (value, Val::Absent) => Ok(value),
-        (found, value) if found.equals(&value) == Some(true) => Ok(found),
-        _ => Err(format!("the fields of `{}` disagree", whole.text())),
-    })
-}
+    fn either(self, options: &'a [Expr], whole: &Expr) -> Result<Val<'a>, Fault> {
+        options.iter().try_fold(Val::Absent, |found, option| match (found, self.value(option)?) {
+            (Val::Absent, value) | (value, Val::Absent) => Ok(value),
+            (found, value) if found.equals(&value) == Some(true) => Ok(found),
+            _ => Err(format!("the fields of `{}` disagree", whole.text())),
+        })
+    }
 
-fn matched(self, matcher: Matcher, [text, list]: &'a [Expr; 2], whole: &Expr) -> Result<bool, Fault> {
-    let found = match (self.weighed(text, Kind::Text)?, self.weighed(list, Kind::List)?) {
-        (Val::Text(text), Val::List(items, own)) => match self.world.index(&items, own) {
-            Some(index) => index.test(matcher, &items).and_then(|test| test(&text)),
-            None => Index::default().test(matcher, &items).and_then(|test| test(&text)),
-        },
-        _ => Err("text and a list are needed".into()),
-    };
-    found.map_err(|fault| format!("in `{}`, {fault}", whole.text()))
-}
+    fn matched(
+        self,
+        matcher: Matcher,
+        [text, list]: &'a [Expr; 2],
+        whole: &Expr,
+    ) -> Result<bool, Fault> {
+        let found = match (self.weighed(text, Kind::Text)?, self.weighed(list, Kind::List)?) {
+            (Val::Text(text), Val::List(items, own)) => match self.world.index(&items, own) {
+                Some(index) => index.test(matcher, &items).and_then(|test| test(&text)),
+                None => Index::default().test(matcher, &items).and_then(|test| test(&text)),
+            },
+            _ => Err("text and a list are needed".into()),
+        };
+        found.map_err(|fault| format!("in `{}`, {fault}", whole.text()))
+    }
 
-fn compare(self, comparison: Comparison, pair: &'a [Expr; 2]) -> Result<bool, Fault> {
+    fn compare(self, comparison: Comparison, pair: &'a [Expr; 2]) -> Result<bool, Fault> {
         let [left, right] = pair;
         let order = || Ok::<_, Fault>(self.number(left)?.cmp(&self.number(right)?));
         Ok(match comparison {
@@ -250,7 +255,8 @@ fn compare(self, comparison: Comparison, pair: &'a [Expr; 2]) -> Result<bool, Fa
         };
         if let Some(index) = self.world.index(&items, own) {
             let texts = index.positions(&items).filter(|positions| positions.all_text);
-if let (Val::Text(text), Some(texts)) = (&value, texts) { return Ok(texts.of.contains_key(&**text));
+            if let (Val::Text(text), Some(texts)) = (&value, texts) {
+                return Ok(texts.of.contains_key(&**text));
             }
             self.world.spend(items.len())?;
         }

@@ -49,7 +49,9 @@ pub(super) static FUNCTIONS: &[Function] = &[
         Ok(it.world.passport.capability(it.text(0)?).is_some().into())
     }),
     function("ceil", &[Number], Number, |it| Ok(Val::Number(it.number()?.ceil()))),
-    function("command_dangerous", &[Text], Bool, |it| Ok(command::is_dangerous(it.text(0)?)?.into())),
+    function("command_dangerous", &[Text], Bool, |it| {
+        Ok(command::is_dangerous(it.text(0)?)?.into())
+    }),
     function("command_line", &[Text, List], Text, command_line),
     function("command_plain", &[Text], Bool, |it| {
         Ok(Line::parse(it.text(0)?)?.simple().is_some().into())
@@ -77,9 +79,12 @@ pub(super) static FUNCTIONS: &[Function] = &[
         it.world.spend(parts.len())?;
         Ok(Val::List(parts.into(), None))
     }),
-    function("starts_with", &[Text, Text], Bool, |it| Ok(it.text(0)?.starts_with(it.text(1)?).into())),
+    function("starts_with", &[Text, Text], Bool, |it| {
+        Ok(it.text(0)?.starts_with(it.text(1)?).into())
+    }),
     function("time", &[Text], Number, |it| {
-        let time: Time = it.text(0)?.parse().map_err(|_| "a time needs its offset, as in RFC 3339")?;
+        let time: Time =
+            it.text(0)?.parse().map_err(|_| "a time needs its offset, as in RFC 3339")?;
         Ok(Val::Number(Decimal::new(time.0, 3)))
     }),
     function("trim", &[Text], Text, |it| Ok(it.text(0)?.trim().to_owned().into())),

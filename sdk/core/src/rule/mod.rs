@@ -16,8 +16,8 @@ use std::ops::Range;
 
 pub(crate) use eval::{Scope, World};
 pub(crate) use parse::{Names, parse};
-pub(crate) use template::Template;
 pub(crate) use reads::Read;
+pub(crate) use template::Template;
 pub(crate) use tree::{Expr, Kind, Root};
 pub(crate) use value::Val;
 

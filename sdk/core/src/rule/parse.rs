@@ -190,16 +190,19 @@ impl<'a> Parser<'a> {
     fn call(&mut self, start: usize, written: &str) -> Parsed {
         let name = written.to_ascii_lowercase();
         let error = |message| SyntaxError::new(start..start + written.len(), message);
-        let arity = |count: usize| error(format!("the number of values that `{name}` takes is {count}"));
+        let arity =
+            |count: usize| error(format!("the number of values that `{name}` takes is {count}"));
         if let Some(matcher) = Matcher::named(&name) {
-let [text, list] = self.list(")")?.try_into().map_err(|_| arity(2))?;
-if let Node::Constant(Value::Array(entries), index) = &list.node {
-index.test(matcher, entries).map_err(|why| SyntaxError::new(list.span.clone(), why))?;
-}
-return self.build(start, Node::Match(matcher, [text, list].into()));
-}
-let node = match name.as_str() {
-"either" => Node::Either(self.list(")")?),
+            let [text, list] = self.list(")")?.try_into().map_err(|_| arity(2))?;
+            if let Node::Constant(Value::Array(entries), index) = &list.node {
+                index
+                    .test(matcher, entries)
+                    .map_err(|why| SyntaxError::new(list.span.clone(), why))?;
+            }
+            return self.build(start, Node::Match(matcher, [text, list].into()));
+        }
+        let node = match name.as_str() {
+            "either" => Node::Either(self.list(")")?),
             "any" => self.fold(Fold::Any)?,
             "all" => self.fold(Fold::All)?,
             "sum" => self.fold(Fold::Sum)?,
@@ -219,7 +222,11 @@ let node = match name.as_str() {
             _ => {
                 let function =
                     FUNCTIONS.iter().find(|known| known.name == name).ok_or_else(|| {
-                        let known = FUNCTIONS.iter().map(|known| known.name).chain(FORMS).chain(Matcher::names());
+                        let known = FUNCTIONS
+                            .iter()
+                            .map(|known| known.name)
+                            .chain(FORMS)
+                            .chain(Matcher::names());
                         error(format!(
                             "there is no function `{name}`{}",
                             did_you_mean(&name, known)

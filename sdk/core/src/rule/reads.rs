@@ -45,20 +45,30 @@ impl Expr {
     /// The paths that this expression may stand for. Those that it uses up go into `reads`.
     fn paths(&self, items: &[&[Read]], reads: &mut Vec<Read>) -> Vec<Read> {
         let (node, span) = (&self.node, self.span.clone());
-        let every = |paths: &[Read]| paths.iter().map(|it| it.clone().below(None)).collect::<Vec<_>>();
+        let every =
+            |paths: &[Read]| paths.iter().map(|it| it.clone().below(None)).collect::<Vec<_>>();
         let mut used = |position: usize, items: &[&[Read]]| {
             let paths = node.children().get(position).map(|child| child.paths(items, reads));
             let paths = paths.unwrap_or_default();
-            let matcher = if let (Node::Match(it, _), 1) = (node, position) { Some(*it) } else { None };
+            let matcher =
+                if let (Node::Match(it, _), 1) = (node, position) { Some(*it) } else { None };
             let kind = node.needs(position);
             reads.extend(paths.iter().map(|read| Read { kind, matcher, ..read.clone() }));
             paths
         };
         let mut paths = match node {
             Node::Root(root) => {
-                vec![Read { root: *root, keys: Vec::new(), kind: Kind::Any, matcher: None, span: 0..0 }]
+                vec![Read {
+                    root: *root,
+                    keys: Vec::new(),
+                    kind: Kind::Any,
+                    matcher: None,
+                    span: 0..0,
+                }]
             }
-            Node::Item(level) => items.iter().rev().nth(*level).map_or(Vec::new(), |it| it.to_vec()),
+            Node::Item(level) => {
+                items.iter().rev().nth(*level).map_or(Vec::new(), |it| it.to_vec())
+            }
             Node::Alias(inner) => {
                 let mut within = Vec::new();
                 let paths = inner.paths(&[], &mut within);

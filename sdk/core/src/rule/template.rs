@@ -37,10 +37,10 @@ impl Template {
     }
 
     pub fn values(&self) -> impl Iterator<Item = &Expr> {
-self.0.iter().filter_map(|(_, hole)| hole.as_ref().map(|Hole(value, _)| value))
-}
+        self.0.iter().filter_map(|(_, hole)| hole.as_ref().map(|Hole(value, _)| value))
+    }
 
-/// Values appear as JSON, so a call's text cannot pass for the gate's own words.
+    /// Values appear as JSON, so a call's text cannot pass for the gate's own words.
     pub fn render(&self, scope: Scope) -> String {
         let mut message = String::new();
         for (text, hole) in &self.0 {

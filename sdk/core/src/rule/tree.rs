@@ -121,7 +121,9 @@ impl Expr {
             Node::Root(_) => Kind::Object,
             Node::Alias(inner) => inner.kind(),
             Node::Call(function, _) => function.gives,
-            Node::First(options) | Node::Either(options) => options.last().map_or(Kind::Any, Self::kind),
+            Node::First(options) | Node::Either(options) => {
+                options.last().map_or(Kind::Any, Self::kind)
+            }
             Node::Constant(..) | Node::Item(_) | Node::Member(_) | Node::If(_) => Kind::Any,
         }
     }
@@ -182,7 +184,7 @@ impl Node {
             }
             (Self::Fold(..), _) => Kind::Bool,
             (Self::Matches(..) | Self::Match(..), 0) => Kind::Text,
-(Self::Match(..), _) => Kind::List,
+            (Self::Match(..), _) => Kind::List,
             (Self::Call(function, _), _) => {
                 function.takes.get(position).copied().unwrap_or(Kind::Any)
             }

@@ -109,7 +109,9 @@ fn files(path: &Path) -> std::io::Result<Vec<PathBuf>> {
     }
     let mut found = Vec::new();
     for entry in path.read_dir()? {
-        let (entry, is) = (entry?, |it: &Path, kind| it.extension().is_some_and(|it| it.eq_ignore_ascii_case(kind)));
+        let (entry, is) = (entry?, |it: &Path, kind| {
+            it.extension().is_some_and(|it| it.eq_ignore_ascii_case(kind))
+        });
         let (path, hidden) = (entry.path(), entry.file_name().as_encoded_bytes().starts_with(b"."));
         if !hidden && (entry.file_type()?.is_dir() || is(&path, "toml") || is(&path, "json")) {
             found.extend(files(&path)?);
@@ -128,7 +130,9 @@ fn run_file(path: &Path) -> Result<Vec<CaseResult>, ConfigError> {
     let file: CaseFile = document.read()?;
     let at_pack = |message: String| document.error(&["pack"], None, message);
     let subject = match (&file.pack, &file.policy) {
-        (Some(pack), None) => Subject::Pack(PackFile::find(pack, folder, at_pack)?.policy()?.into()),
+        (Some(pack), None) => {
+            Subject::Pack(PackFile::find(pack, folder, at_pack)?.policy()?.into())
+        }
         (None, Some(policy)) => Subject::File(PolicyFile::load(&folder.join(policy))?),
         _ => return Err(at_pack("give either `pack` or `policy`".into())),
     };
@@ -208,8 +212,11 @@ impl Setting {
             return Err(fault.to_string());
         }
         known("counter", self.usage.keys(), trial.policy.counter_names().collect())?;
-        let totals: Value = self.usage.iter().map(|(name, total)| (name, total.to_string())).collect();
-        let args = |table| Args::parse(&json::canonical(&Value::Object(table))).map_err(|it| it.to_string());
+        let totals: Value =
+            self.usage.iter().map(|(name, total)| (name, total.to_string())).collect();
+        let args = |table| {
+            Args::parse(&json::canonical(&Value::Object(table))).map_err(|it| it.to_string())
+        };
         trial.usage = Usage::deserialize(totals).map_err(|error| format!("`usage`: {error}"))?;
         (trial.args, trial.facts) = (args(self.args)?, args(self.facts)?);
         (trial.caller.agent, trial.caller.user) = (trial.passport.agent().into(), self.user);
@@ -221,9 +228,15 @@ fn passport(document: Value) -> Result<Passport, String> {
     Passport::parse(&document.to_string()).map_err(|error| error.to_string())
 }
 
-fn known<'a>(kind: &str, mut names: impl Iterator<Item = &'a String>, all: Vec<&str>) -> Result<(), String> {
+fn known<'a>(
+    kind: &str,
+    mut names: impl Iterator<Item = &'a String>,
+    all: Vec<&str>,
+) -> Result<(), String> {
     let unknown = names.find(|name| !all.contains(&name.as_str()));
-    unknown.map_or(Ok(()), |name| Err(format!("there is no {kind} `{name}`{}", did_you_mean(name, all))))
+    unknown.map_or(Ok(()), |name| {
+        Err(format!("there is no {kind} `{name}`{}", did_you_mean(name, all)))
+    })
 }
 
 fn merge(base: &mut Value, changes: Value) {

@@ -90,8 +90,15 @@ fn section(policy: &ToolPolicy, pack: &Pack) -> String {
     let aliases = pack.aliases.iter().map(|(name, source)| [code(name), code(source)]);
     let counters = pack.counters.iter().map(|(name, counter)| {
         let per: Vec<_> = counter.per.iter().map(|part| code(part)).collect();
-        let (sum, when) = (counter.sum.as_deref().unwrap_or("1"), counter.when.as_deref().map(code));
-        [code(name), code(sum), per.join(", "), counter.window.name().into(), when.unwrap_or_default()]
+        let (sum, when) =
+            (counter.sum.as_deref().unwrap_or("1"), counter.when.as_deref().map(code));
+        [
+            code(name),
+            code(sum),
+            per.join(", "),
+            counter.window.name().into(),
+            when.unwrap_or_default(),
+        ]
     });
     let rules = pack.rules.iter().map(|rule| {
         let outcome = match rule.effect {
@@ -116,12 +123,15 @@ fn section(policy: &ToolPolicy, pack: &Pack) -> String {
 
 fn fields(pack: &Pack) -> impl Iterator<Item = [String; 3]> {
     let schema = pack.required_context.as_ref().unwrap_or(&Value::Null);
-    let requires = |schema: &Value, name: &str| list(schema, "required").iter().any(|it| it == name);
+    let requires =
+        |schema: &Value, name: &str| list(schema, "required").iter().any(|it| it == name);
     let properties = schema.get("properties").and_then(Value::as_object).into_iter().flatten();
     let sorted: BTreeMap<_, _> = properties.collect();
     sorted.into_iter().map(move |(name, field)| {
-        let values: Vec<_> = list(field, "enum").iter().filter_map(Value::as_str).map(code).collect();
-        let kind = field.get("type").and_then(Value::as_str).map_or(values.join(", "), String::from);
+        let values: Vec<_> =
+            list(field, "enum").iter().filter_map(Value::as_str).map(code).collect();
+        let kind =
+            field.get("type").and_then(Value::as_str).map_or(values.join(", "), String::from);
         let optional = list(schema, "anyOf").iter().any(|option| requires(option, name));
         let notes = [
             requires(schema, name).then_some("Required."),

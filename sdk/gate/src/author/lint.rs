@@ -26,7 +26,9 @@ fn pack(file: &PackFile) -> Result<Vec<ConfigError>, ConfigError> {
     let policy = file.policy()?;
     let read = policy.limits_read();
     let unread = file.pack.limits.keys().filter(|name| !read.contains(name.as_str()));
-    let warn = |name: &String| file.document.error(&["limits", name], None, "no rule reads this limit".into());
+    let warn = |name: &String| {
+        file.document.error(&["limits", name], None, "no rule reads this limit".into())
+    };
     Ok(unread.map(warn).collect())
 }
 
@@ -40,7 +42,8 @@ fn passport(document: &Document, policies: &[&ToolPolicy]) -> Result<(), ConfigE
 }
 
 fn tool(document: &Document, name: &str, policy: &ToolPolicy) -> Vec<ConfigError> {
-    let warn = |keys: &[&str], message| document.error(&[&["tools", name], keys].concat(), None, message);
+    let warn =
+        |keys: &[&str], message| document.error(&[&["tools", name], keys].concat(), None, message);
     let claims = policy.claims_from_model();
     let mut warnings = Vec::new();
     if policy.binding().is_some_and(|binding| binding.context.is_some()) {
@@ -48,11 +51,14 @@ fn tool(document: &Document, name: &str, policy: &ToolPolicy) -> Vec<ConfigError
         warnings.extend(claims.iter().map(|claim| warn(&["context", claim], message.into())));
     } else if !claims.is_empty() {
         let claims = claims.join("`, `");
-        let message = format!("with no `context` table, the model supplies `{claims}`; map what you use from `facts`");
+        let message = format!(
+            "with no `context` table, the model supplies `{claims}`; map what you use from `facts`"
+        );
         warnings.push(warn(&["pack"], message));
     }
     if policy.observed() {
-        warnings.push(warn(&["mode"], "this tool's decisions are recorded but not enforced".into()));
+        warnings
+            .push(warn(&["mode"], "this tool's decisions are recorded but not enforced".into()));
     }
     warnings
 }

@@ -39,15 +39,22 @@ impl Trial {
     }
 
     /// A call with no arguments by an agent of a policy file to one of its tools.
-    pub fn of_tool(file: &PolicyFile, agent: &str, tool: &str, now: Time) -> Result<Self, ConfigError> {
+    pub fn of_tool(
+        file: &PolicyFile,
+        agent: &str,
+        tool: &str,
+        now: Time,
+    ) -> Result<Self, ConfigError> {
         let missing = |kind: &str, name: &str, known: Vec<&String>| {
             let hint = did_you_mean(name, known.into_iter().map(String::as_str));
             ConfigError::of("the policy file", format!("there is no {kind} `{name}`{hint}"))
         };
         let PolicyFile { tools, passports } = file;
-        let policy = tools.get(tool).ok_or_else(|| missing("tool", tool, tools.keys().collect()))?;
+        let policy =
+            tools.get(tool).ok_or_else(|| missing("tool", tool, tools.keys().collect()))?;
         let passport = passports.get(agent);
-        let passport = passport.ok_or_else(|| missing("agent", agent, passports.keys().collect()))?;
+        let passport =
+            passport.ok_or_else(|| missing("agent", agent, passports.keys().collect()))?;
         Ok(Self { tool: tool.into(), ..Self::of_policy(Arc::clone(policy), passport.clone(), now) })
     }
 
@@ -78,6 +85,15 @@ impl Trial {
     pub fn input(&self) -> Input<'_> {
         let Self { tool, policy, passport, args, facts, caller, now, .. } = self;
         let passport = Some(Standing { passport, status: passport.status(), authentic: true });
-        Input { tool, args, facts, caller, passport, policy: Some(policy), type_error: None, now: *now }
+        Input {
+            tool,
+            args,
+            facts,
+            caller,
+            passport,
+            policy: Some(policy),
+            type_error: None,
+            now: *now,
+        }
     }
 }

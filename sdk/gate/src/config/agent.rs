@@ -59,17 +59,17 @@ impl Agent {
         if let Some(fields) = passport.as_object_mut() {
             fields.retain(|_, value| !value.is_null());
         }
-let passport = Passport::parse(&passport.to_string()).map_err(|error| {
-    let key = if let PassportError::Field { field, .. } = error { field } else { "limits" };
-    document.error(&["agents", name, key], None, error.to_string())
-})?;
-// An agent whose tools were all taken away may keep its limits for their return.
-match passport.limit_faults(&policies).into_iter().next().filter(|_| !policies.is_empty()) {
-    Some(fault) => {
-        let path = [vec!["agents".into(), name.into()], fault.path].concat();
-        Err(document.error(&path, None, fault.message))
+        let passport = Passport::parse(&passport.to_string()).map_err(|error| {
+            let key = if let PassportError::Field { field, .. } = error { field } else { "limits" };
+            document.error(&["agents", name, key], None, error.to_string())
+        })?;
+        // An agent whose tools were all taken away may keep its limits for their return.
+        match passport.limit_faults(&policies).into_iter().next().filter(|_| !policies.is_empty()) {
+            Some(fault) => {
+                let path = [vec!["agents".into(), name.into()], fault.path].concat();
+                Err(document.error(&path, None, fault.message))
+            }
+            None => Ok(passport),
+        }
     }
-    None => Ok(passport),
-}
-}
 }

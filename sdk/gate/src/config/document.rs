@@ -63,11 +63,11 @@ impl Document {
             document.error_at(Some(at..at), error.cause.to_string())
         })?;
         // Editors add this key to find a schema.
-document.value.as_object_mut().and_then(|members| members.remove("$schema"));
-Ok(document)
-}
+        document.value.as_object_mut().and_then(|members| members.remove("$schema"));
+        Ok(document)
+    }
 
-pub fn toml(name: &str, text: &str) -> Result<Self, ConfigError> {
+    pub fn toml(name: &str, text: &str) -> Result<Self, ConfigError> {
         let mut document = Self::unread(name, text);
         let table = document.text.parse::<toml::Table>();
         let table =

@@ -31,19 +31,20 @@ impl PackFile {
             }
         };
         Self::of(document)
-}
+    }
 
-pub fn of(document: Document) -> Result<Self, ConfigError> {
-    Ok(Self { pack: document.read()?, document })
-}
+    pub fn of(document: Document) -> Result<Self, ConfigError> {
+        Ok(Self { pack: document.read()?, document })
+    }
 
-/// The policy of a tool that has this pack and nothing else.
-pub fn policy(&self) -> Result<ToolPolicy, ConfigError> {
-    let policy = ToolPolicy::new(self.pack.family(), Binding::default(), Some(self.pack.clone()));
-    policy.map_err(|error| {
-        self.document.error(error.path.get(1..).unwrap_or_default(), error.span, error.message)
-    })
-}
+    /// The policy of a tool that has this pack and nothing else.
+    pub fn policy(&self) -> Result<ToolPolicy, ConfigError> {
+        let policy =
+            ToolPolicy::new(self.pack.family(), Binding::default(), Some(self.pack.clone()));
+        policy.map_err(|error| {
+            self.document.error(error.path.get(1..).unwrap_or_default(), error.span, error.message)
+        })
+    }
 }
 
 /// Every built-in pack, compiled. A test holds that none is left out.

@@ -1,6 +1,7 @@
 //! Policy files, packs and decisions, through the public API.
 
 mod bindings;
+mod packs;
 
 use std::path::Path;
 

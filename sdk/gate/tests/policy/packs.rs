@@ -1,0 +1,105 @@
+//! The built-in packs, their cases and their reference page.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use permitslip_core::Verdict;
+use permitslip_gate::author::{CaseResult, built_in_packs, lint, reference, run_cases};
+
+fn at_root(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").join(path)
+}
+
+pub fn all_cases() -> Vec<CaseResult> {
+    run_cases(&at_root("policies/cases")).unwrap_or_else(|error| panic!("{error}"))
+}
+
+#[test]
+fn every_case_gets_its_decision() {
+    let failures: Vec<_> = all_cases().into_iter().filter_map(|case| case.failure).collect();
+    assert!(
+        failures.is_empty(),
+        "{}",
+        failures.iter().map(|it| format!("{it}\n")).collect::<String>()
+    );
+}
+
+#[test]
+fn every_rule_has_a_case_that_trips_it_and_one_that_just_passes() {
+    let cases = all_cases();
+    for summary in built_in_packs() {
+        let own: Vec<_> = cases
+            .iter()
+            .filter(|it| it.trial.policy.pack().unwrap().policy_id == summary.id)
+            .collect();
+        let pack = own
+            .first()
+            .unwrap_or_else(|| panic!("{} has no cases", summary.id))
+            .trial
+            .policy
+            .pack();
+        for rule in &pack.unwrap().rules {
+            let about = || own.iter().filter(|case| case.rule == rule.name);
+            // A rule that cannot be checked also denies, which would prove nothing about it.
+            let holds = |case: &CaseResult| {
+                case.trial
+                    .explain()
+                    .iter()
+                    .any(|it| Some(&it.rule) == rule.name.as_ref() && it.holds == Some(true))
+            };
+            let name = (summary.id, &rule.name);
+            assert!(
+                about().any(|case| case.decision.rule == rule.name && holds(case)),
+                "nothing trips {name:?}"
+            );
+            assert!(
+                about().any(|case| case.decision.verdict == Verdict::Allow),
+                "nothing passes {name:?}"
+            );
+        }
+    }
+}
+
+#[test]
+fn every_pack_file_is_built_in_and_lints_clean() {
+    let mut ids = BTreeSet::new();
+    for file in fs::read_dir(at_root("policies/packs")).unwrap() {
+        let path = file.unwrap().path();
+        assert_eq!(lint(&path, &[]).unwrap_or_else(|error| panic!("{error}")), []);
+        ids.insert(path.file_stem().unwrap().to_str().unwrap().to_owned());
+    }
+    assert_eq!(
+        built_in_packs().iter().map(|pack| pack.id).collect::<Vec<_>>(),
+        Vec::from_iter(&ids)
+    );
+}
+
+#[test]
+fn every_limit_that_a_pack_reads_is_described() {
+    for case in all_cases() {
+        let (policy, pack) = (&case.trial.policy, case.trial.policy.pack().unwrap());
+        let mut read = policy.limits_read();
+        read.retain(|name| *name != "approval_required" && !pack.limits.contains_key(*name));
+        assert_eq!(read, BTreeSet::new(), "{}", pack.policy_id);
+    }
+}
+
+#[test]
+fn the_message_of_a_rule_that_holds_has_all_its_values() {
+    for case in all_cases() {
+        let message = &case.decision.message;
+        let filled = !message.contains(" unknown") && !message.contains(" missing");
+        assert!(
+            filled || message.contains("cannot be checked") || message.contains("not valid"),
+            "{}: {message}",
+            case.name
+        );
+    }
+}
+
+#[test]
+fn the_reference_page_is_fresh() {
+    let page = fs::read_to_string(at_root("docs/packs.md")).unwrap().replace("\r\n", "\n");
+    assert!(page == reference(), "run `permitslip policy list --markdown > docs/packs.md`");
+}
