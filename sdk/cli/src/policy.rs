@@ -55,7 +55,7 @@ impl Command {
     pub async fn run(self, out: Output) -> Result<ExitCode> {
         match self {
             Self::Apply(apply) => apply.run(out).await,
-            Self::Author(command) => command.run(out),
+            Self::Author(command) => return command.run(out),
             Self::Diff(diff) => diff.run(out).await,
         }?;
         Ok(ExitCode::SUCCESS)
