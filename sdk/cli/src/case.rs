@@ -244,6 +244,7 @@ fn event(body: &Body) -> String {
         Fate::Failed => "failed",
         Fate::NoEffect => "nothing happened",
         Fate::Unknown => "outcome unknown",
+        Fate::HandedOver => "handed over to a caller that does not report",
     };
     match body {
         Body::Permit(grant) => format!("permit for attempt {}", grant.approved_for.attempt),

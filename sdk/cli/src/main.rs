@@ -5,9 +5,11 @@ mod args;
 mod author;
 mod calls;
 mod case;
+mod doctor;
 mod init;
 mod input;
 mod ledger;
+mod operate;
 mod output;
 mod passport;
 mod policy;
@@ -15,6 +17,7 @@ mod project;
 mod prompt;
 mod screen;
 mod vote;
+mod why;
 
 use std::process::ExitCode;
 
@@ -53,6 +56,12 @@ enum Command {
     /// Issue, check and suspend agents' passports
     #[command(subcommand)]
     Passport(passport::Command),
+    /// Say what a workflow waits for, and who can act
+    Why(why::Command),
+    #[command(flatten)]
+    Operate(operate::Command),
+    /// Look the set-up over; exit 1 if something must be mended
+    Doctor,
     /// Read a call's arguments as the gate does
     #[command(subcommand)]
     Args(args::Command),
@@ -87,6 +96,9 @@ async fn run(command: Command, out: Output) -> anyhow::Result<ExitCode> {
         Command::Approver(command) => command.run(out).await,
         Command::Policy(command) => command.run(out).await,
         Command::Passport(command) => command.run(out).await,
+        Command::Why(command) => command.run(out).await,
+        Command::Operate(command) => command.run(out).await,
+        Command::Doctor => doctor::run(out).await,
         Command::Args(command) => command.run(out),
         Command::Ledger(command) => command.run(out).await,
     }

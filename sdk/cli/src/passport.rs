@@ -146,7 +146,7 @@ impl<'a> Held<'a> {
 }
 
 /// One word for how the gate would treat a passport's holder.
-fn status(Standing { passport, status, authentic }: Standing<'_>, now: Time) -> String {
+pub fn status(Standing { passport, status, authentic }: Standing<'_>, now: Time) -> String {
     match status {
         _ if !authentic => "not signed by a trusted registry key".into(),
         Status::Active if passport.expires().is_some_and(|expiry| expiry <= now) => {

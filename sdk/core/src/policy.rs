@@ -93,6 +93,11 @@ impl ToolPolicy {
         self.binding().map(|binding| &binding.approval)
     }
 
+    /// Who approves the calls of each tier, from the laxest to the strictest.
+    pub fn tiers(&self) -> impl Iterator<Item = &ApprovalRule> {
+        self.program.iter().flat_map(|it| &it.rules).filter_map(|rule| rule.approval.as_ref())
+    }
+
     /// A passport needs one of these.
     pub fn capabilities(&self) -> &[String] {
         self.program.as_ref().map_or(&[], |program| &program.capabilities)

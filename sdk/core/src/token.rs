@@ -51,7 +51,9 @@ pub enum TokenError {
     #[error("the approval token is malformed")]
     Malformed,
     /// It was made with another server secret.
-    #[error("the approval token was made with another server secret ({0})")]
+    #[error(
+        "the approval token was made with another server secret ({0}); do all workers share one store?"
+    )]
     OtherSecret(KeyId),
     /// It was altered or forged.
     #[error("the approval token's tag is wrong: it was altered or forged")]

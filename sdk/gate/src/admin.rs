@@ -54,6 +54,7 @@ impl Admin<'_> {
     }
 
     /// Makes a policy file the active one, on every worker. Suspensions and revocations stay.
+    #[tracing::instrument(skip_all, fields(file = %file.digest()))]
     pub async fn apply(&self, file: &PolicyFile) -> Result<Plan> {
         let data = (self.by.clone(), file.clone());
         self.gate.store.write(data, |tx, (by, file)| Box::pin(tx.apply(by, file, false))).await
@@ -61,6 +62,7 @@ impl Admin<'_> {
 
     /// Applies a worker's file unless it is the last one that a worker applied, so that a restart
     /// undoes nothing.
+    #[tracing::instrument(skip_all, fields(file = %file.digest()))]
     pub async fn apply_at_start(&self, file: &PolicyFile) -> Result<Plan> {
         let data = (self.by.clone(), file.clone());
         self.gate
@@ -77,6 +79,7 @@ impl Admin<'_> {
     }
 
     /// Signs a passport and makes it its agent's. A suspension of that agent stays.
+    #[tracing::instrument(skip_all, fields(agent = passport.agent()))]
     pub async fn issue(&self, passport: &Passport) -> Result<Passport> {
         let data = (self.by.clone(), passport.clone());
         self.gate
@@ -97,21 +100,25 @@ impl Admin<'_> {
     }
 
     /// Suspends, resumes or revokes an agent. The next call on any worker sees it.
+    #[tracing::instrument(skip_all, fields(agent = agent, %status))]
     pub async fn set_status(&self, agent: &str, status: Status) -> Result<()> {
         self.change(Change::Status { agent: agent.into(), status }).await
     }
 
     /// Makes the calls of one tool, or of all, wait until they are thawed. Running tools go on.
+    #[tracing::instrument(skip_all, fields(tool = tool, frozen = frozen))]
     pub async fn set_frozen(&self, tool: Option<&str>, frozen: bool) -> Result<()> {
         self.change(Change::Freeze { frozen, tool: tool.map(String::from) }).await
     }
 
     /// Adds an approver, or replaces the groups and credentials of one.
+    #[tracing::instrument(skip_all)]
     pub async fn set_approver(&self, approver: Approver) -> Result<()> {
         self.change(Change::Approver(approver)).await
     }
 
     /// Removes an approver. Their votes stop counting on calls that have not run.
+    #[tracing::instrument(skip_all)]
     pub async fn remove_approver(&self, name: &str) -> Result<()> {
         self.change(Change::ApproverRemoved(name.into())).await
     }

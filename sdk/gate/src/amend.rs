@@ -14,6 +14,7 @@ impl Gate {
     /// The edit is decided with the facts that the approver saw. If the worker then reads other
     /// facts, it asks again. No vote carries over, and the stricter of the two rules holds. If the
     /// edit is denied, the old request still waits.
+    #[tracing::instrument(skip_all, fields(%request))]
     pub async fn amend(&self, request: RequestId, args: &str, editor: &str) -> Result<Request> {
         let args = Args::parse(args)
             .map_err(|cause| Error::Invalid(format!("the edit cannot be read: {cause}")))?;

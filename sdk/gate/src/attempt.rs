@@ -55,6 +55,7 @@ impl Gate {
     ///
     /// `None` means that the call has not ended: dispatch it again. If the store is down, this keeps
     /// trying for fifteen minutes, because nobody else knows the outcome.
+    #[tracing::instrument(skip_all, fields(call = %attempt.call, attempt = attempt.number))]
     pub async fn finish(&self, attempt: Attempt, report: Report) -> Result<Option<Ending>> {
         let data = std::sync::Arc::new((attempt, report));
         let (start, mut pause) = (tokio::time::Instant::now(), Duration::from_millis(50));
@@ -75,6 +76,7 @@ impl Gate {
     }
 
     /// Gives a call up: it gets no further permit. Says how it stands, as far as the store knows.
+    #[tracing::instrument(skip_all, fields(workflow_id = ask.call.run.workflow_id, step = ask.call.step))]
     pub async fn settle(&self, ask: &Ask, reason: &str) -> Result<Ending> {
         let reason = reason.split_at(reason.floor_char_boundary(Report::MAX_ERROR)).0;
         let data = (Lookup::of(&ask.call), reason.to_owned());
@@ -84,6 +86,7 @@ impl Gate {
     /// Records what a person found out about a call whose outcome is unknown.
     ///
     /// If nothing happened, what the call had reserved is released.
+    #[tracing::instrument(skip_all, fields(%call))]
     pub async fn resolve(
         &self,
         call: CallId,

@@ -45,6 +45,7 @@ impl Gate {
     ///
     /// Whatever it answers is in the ledger by then. An error means that nothing may run yet, and
     /// that asking again is safe.
+    #[tracing::instrument(skip_all, fields(tool = ask.call.tool, agent = ask.call.caller.agent, workflow_id = ask.call.run.workflow_id, step = ask.call.step))]
     pub async fn authorize<A>(&self, ask: Ask, facts: &impl Facts<A>) -> Result<Authorized<A>>
     where
         A: DeserializeOwned + Send + 'static,

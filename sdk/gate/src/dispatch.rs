@@ -107,6 +107,13 @@ impl Dispatch<'_> {
         let approved = self.request.as_ref().filter(|it| it.closed() == Some(Closed::Approved));
         let is_current = |claims: &Claims| approved.is_some_and(|it| it.id == claims.request);
         let claims = token.verify(self.tx.keys.secret(id)?, &self.ask.call);
+        // A genuine token for a call that never asked here was made over another copy of the store.
+        if let Ok(claims) = &claims
+            && self.row.progress.request.is_none()
+            && claims.exp > self.input.now
+        {
+            return Err(Error::OtherStore(claims.request));
+        }
         Ok(claims.map(|claims| Some(claims.clone()).filter(is_current)))
     }
 

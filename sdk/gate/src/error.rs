@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use permitslip_core::{Closed, Fault, KeyId, PermitError, Role, VoteError};
+use permitslip_core::{Closed, Fault, KeyId, PermitError, RequestId, Role, VoteError};
 
 use crate::{ConfigError, Refusal};
 
@@ -25,6 +25,14 @@ pub enum Error {
     /// A later version of permitslip has migrated the store.
     #[error("the store has format {0}, which is newer than this program; upgrade permitslip")]
     NewerStore(i64),
+    /// A workflow waits for a request that another store holds.
+    #[error(
+        "this worker's store is not the one that holds request {0}; give every worker of a task queue the same PERMITSLIP_STORE"
+    )]
+    OtherStore(RequestId),
+    /// The SQLite store was moved, and must never decide again.
+    #[error("this store was moved to {0}; set PERMITSLIP_STORE to that database's URL")]
+    Moved(String),
     /// The store holds what the gate never writes.
     #[error("the store is damaged: {0}; run `permitslip ledger verify`")]
     Damaged(String),

@@ -51,6 +51,7 @@ mod records;
 mod request;
 mod setup;
 mod store;
+mod vitals;
 
 pub use active::Active;
 pub use admin::{Admin, Plan};
@@ -72,3 +73,4 @@ pub use records::{Found, Records};
 pub use request::{Advanced, Event};
 pub use setup::{Gate, Setup};
 pub use store::entries::Record;
+pub use vitals::{Backlog, Vitals};

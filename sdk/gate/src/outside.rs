@@ -50,6 +50,7 @@ impl Gate {
     }
 
     /// Shows a request to approvers, and waits up to `patience` for it to close.
+    #[tracing::instrument(skip_all, fields(%request))]
     pub async fn wait(&self, request: RequestId, patience: Duration) -> Result<Advanced> {
         let start = Instant::now();
         loop {
@@ -68,6 +69,7 @@ impl Gate {
     }
 
     /// Verifies a permit and uses it up, so that of all executors that are shown it, one acts.
+    #[tracing::instrument(skip_all)]
     pub async fn redeem(
         &self,
         permit: &SignedPermit,

@@ -42,6 +42,7 @@ pub enum Advanced {
 impl Gate {
     /// Takes in what a request's workflow saw, and says what it does next. A closed request always
     /// gets the same answer.
+    #[tracing::instrument(skip_all, fields(%request))]
     pub async fn advance(
         &self,
         request: RequestId,
@@ -53,7 +54,7 @@ impl Gate {
                 signals.iter().filter_map(|text| serde_json::from_str::<CastVote>(text).ok());
             for vote in votes.filter(|vote| vote.signed.vote.request == request) {
                 match self.vote(vote).await {
-                    Ok(_) | Err(Error::Closed(_)) => {}
+                    Ok(_) | Err(Error::Closed(_) | Error::NotFound { .. }) => {}
                     Err(Error::Vote(cause)) => {
                         tracing::warn!(%request, %cause, "a signal's vote does not count")
                     }
@@ -65,11 +66,16 @@ impl Gate {
         self.store
             .write(data, |tx, (id, event, time)| Box::pin(tx.advance(*id, event, Some(*time))))
             .await
+            .map_err(|error| match error {
+                Error::NotFound { kind: "request", .. } => Error::OtherStore(request),
+                error => error,
+            })
     }
 
     /// Verifies, records and counts a vote, and gives the request as it then stands.
     ///
     /// Once this returns, the vote counts, whether or not Temporal is up. Sending it again does no harm.
+    #[tracing::instrument(skip_all, fields(request = %vote.signed.vote.request))]
     pub async fn vote(&self, vote: CastVote) -> Result<Request> {
         self.store.write(vote, |tx, vote| Box::pin(tx.vote(vote))).await
     }

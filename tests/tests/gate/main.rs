@@ -35,6 +35,7 @@ mod authority;
 mod budgets;
 mod desk;
 mod edits;
+mod fleet;
 mod model;
 mod outside;
 mod store;

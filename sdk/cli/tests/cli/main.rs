@@ -7,6 +7,7 @@ mod approver;
 mod args;
 mod calls;
 mod init;
+mod operate;
 mod passport;
 mod runner;
 mod site;

@@ -30,7 +30,7 @@ pub struct Site {
 /// A call that waits for votes.
 pub struct Waiting {
     pub id: String,
-    ask: Ask,
+    pub ask: Ask,
     facts: Given,
 }
 
@@ -48,6 +48,15 @@ impl Site {
         let runtime = Runtime::new().unwrap();
         let gate = runtime.block_on(Setup::in_project(folder.path()).connect()).unwrap();
         Self { gate, runtime, folder, steps: Cell::new(0) }
+    }
+
+    /// Points the gate and every command at another store.
+    #[allow(dead_code, reason = "only the tests beside real servers have a second store")]
+    pub fn use_store(self, store: &str) -> Self {
+        let mut setup = Setup::in_project(self.path());
+        setup.store = store.into();
+        let gate = self.runtime.block_on(setup.connect()).unwrap();
+        Self { gate, folder: self.folder.with("PERMITSLIP_STORE", store), ..self }
     }
 
     /// A new call to `deploy` in the workflow `release-1`, made for `customer-7`.
@@ -107,6 +116,10 @@ impl Site {
         self.run(&["approver", "add", name, "--key", key.trim(), "--group", group]).ok();
     }
 
+    pub fn try_call(&self, ask: Ask) -> permitslip_gate::Result<Authorized<Value>> {
+        self.runtime.block_on(self.gate.authorize(ask, &Given(Args::empty())))
+    }
+
     fn authorize(&self, ask: Ask, facts: &Given) -> Authorized<Value> {
         self.runtime.block_on(self.gate.authorize(ask, facts)).unwrap()
     }
@@ -120,6 +133,8 @@ impl Site {
             }
             Authorized::Ended(Ending::Refused(refusal)) => Err(refusal.code),
             Authorized::Escalated { .. } => Err("escalated".into()),
+            Authorized::Frozen => Err("frozen".into()),
+            Authorized::Ended(Ending::Done { .. }) => Err("ran before".into()),
             other => panic!("{other:?}"),
         }
     }

@@ -1,10 +1,12 @@
 //! Connecting to the store and migrating it: all that differs between the two databases.
 
+use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use permitslip_core::{Head, json};
 use sqlx::any::{AnyConnectOptions, AnyPoolOptions};
+use sqlx::postgres::{PgConnectOptions, PgSslMode};
 use sqlx::sqlite::SqliteConnectOptions;
 use sqlx::{AnyConnection, AnyPool, ConnectOptions, Connection, Executor};
 
@@ -12,8 +14,6 @@ use crate::{Error, Result};
 
 /// Each step takes the store from the format of its position to the next.
 const MIGRATIONS: &[&str] = &[include_str!("0001.sql")];
-
-const FORMAT: &str = "SELECT count(*) FROM formats";
 
 /// How long to wait for a connection before the store counts as down.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -28,8 +28,8 @@ pub(crate) struct Location {
 pub(super) struct Dialect {
     /// Sets up a new connection.
     prepare: &'static str,
-    /// Counts the tables named `formats`.
-    has_formats: &'static str,
+    /// Counts the tables named `$1`.
+    has_table: &'static str,
     /// Starts a transaction that no other migration runs beside.
     begin_migration: &'static str,
     /// Starts a transaction, locks the ledger's head and reads it.
@@ -39,7 +39,7 @@ pub(super) struct Dialect {
 const SQLITE: Dialect = Dialect {
     prepare: "PRAGMA busy_timeout = 30000; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; \
               PRAGMA fullfsync = ON; PRAGMA secure_delete = ON",
-    has_formats: "SELECT count(*) FROM sqlite_schema WHERE name = 'formats'",
+    has_table: "SELECT count(*) FROM sqlite_schema WHERE name = $1",
     begin_migration: "BEGIN IMMEDIATE",
     begin: "BEGIN IMMEDIATE; SELECT state, changed FROM head",
 };
@@ -50,7 +50,7 @@ const POSTGRES: Dialect = Dialect {
               SET client_min_messages = warning; \
               SELECT set_config('synchronous_commit', 'on', false) \
               WHERE current_setting('synchronous_commit') = 'off'",
-    has_formats: "SELECT count(to_regclass('formats'))",
+    has_table: "SELECT count(to_regclass($1))",
     begin_migration: "BEGIN ISOLATION LEVEL READ COMMITTED; SELECT 1 FROM pg_advisory_xact_lock(7065726)",
     begin: "BEGIN ISOLATION LEVEL READ COMMITTED; SELECT state, changed FROM head FOR UPDATE",
 };
@@ -60,7 +60,7 @@ impl Location {
         sqlx::any::install_default_drivers();
         match store.split_once("://") {
             Some(("postgres" | "postgresql", _)) => {
-                Ok(Self { options: store.parse()?, file: None, dialect: &POSTGRES })
+                Ok(Self { options: with_tls(store.parse()?)?, file: None, dialect: &POSTGRES })
             }
             Some((scheme, _)) => Err(Error::Store(format!(
                 "{scheme}:// is not supported; give a postgres:// URL or the path of a SQLite file"
@@ -97,6 +97,30 @@ impl Location {
     }
 
     pub(super) async fn connect(&self) -> Result<AnyConnection> {
+        let mut db = self.connect_even_if_moved().await?;
+        match self.moved(&mut db).await? {
+            Some((destination, _)) => Err(Error::Moved(destination)),
+            None => Ok(db),
+        }
+    }
+
+    /// Where the store was moved to, and whether it is known to have arrived.
+    pub(super) async fn moved(&self, db: &mut AnyConnection) -> Result<Option<(String, bool)>> {
+        if self.file.is_none() || !self.has_table(db, "moved").await? {
+            return Ok(None);
+        }
+        let query = sqlx::query_as("SELECT destination, arrived FROM moved");
+        let (destination, arrived): (String, i64) = query.fetch_one(db).await?;
+        Ok(Some((destination, arrived != 0)))
+    }
+
+    async fn has_table(&self, db: &mut AnyConnection, name: &str) -> Result<bool> {
+        let found: i64 =
+            sqlx::query_scalar(self.dialect.has_table).bind(name).fetch_one(db).await?;
+        Ok(found != 0)
+    }
+
+    pub(super) async fn connect_even_if_moved(&self) -> Result<AnyConnection> {
         if let Some(file) = self.file().filter(|file| !file.exists()) {
             return Err(Error::NotSetUp(file.into()));
         }
@@ -131,21 +155,21 @@ impl Location {
     /// Migrates a store of an older format. A current one is only read, so read access is enough.
     pub(super) async fn upgrade(&self) -> Result<()> {
         let mut db = self.connect().await?;
-        if count(&mut db, self.dialect.has_formats).await? == 0 {
+        if !self.has_table(&mut db, "formats").await? {
             return Err(Self::empty());
         }
-        if count(&mut db, FORMAT).await? != MIGRATIONS.len() as i64 {
+        if format(&mut db).await? != MIGRATIONS.len() as i64 {
             self.migrate().await?;
         }
         Ok(db.close().await?)
     }
 
     /// Brings the store to this program's format, all at once or not at all.
-    async fn migrate(&self) -> Result<AnyConnection> {
+    pub(super) async fn migrate(&self) -> Result<AnyConnection> {
         let mut db = self.connect().await?;
         db.execute(self.dialect.begin_migration).await?;
         db.execute("CREATE TABLE IF NOT EXISTS formats (format BIGINT PRIMARY KEY)").await?;
-        let found = count(&mut db, FORMAT).await?;
+        let found = format(&mut db).await?;
         if found > MIGRATIONS.len() as i64 {
             return Err(Error::NewerStore(found));
         }
@@ -162,6 +186,45 @@ impl Location {
     }
 }
 
-async fn count(db: &mut AnyConnection, sql: &'static str) -> Result<i64> {
-    Ok(sqlx::query_scalar(sql).fetch_one(db).await?)
+pub(super) async fn format(db: &mut AnyConnection) -> Result<i64> {
+    Ok(sqlx::query_scalar("SELECT count(*) FROM formats").fetch_one(db).await?)
+}
+
+/// PostgreSQL's own default checks no certificate, and falls back to plain text. Unless a mode is
+/// named, a server on another machine must prove that it is the one in the URL.
+fn with_tls(mut options: AnyConnectOptions) -> Result<AnyConnectOptions> {
+    let url = &mut options.database_url;
+    let server = PgConnectOptions::from_url(url)?;
+    let host = server.get_host().trim_matches(['[', ']']);
+    let is_local = server.get_socket().is_some()
+        || host.starts_with('/')
+        || host == "localhost"
+        || host.parse().is_ok_and(|address: IpAddr| address.is_loopback());
+    let is_named = url.query_pairs().any(|(key, _)| key == "sslmode" || key == "ssl-mode")
+        || std::env::var("PGSSLMODE").is_ok_and(|mode| mode.parse::<PgSslMode>().is_ok());
+    if !is_local && !is_named {
+        url.query_pairs_mut().append_pair("sslmode", "verify-full");
+    }
+    Ok(options)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_server_on_another_machine_is_verified_unless_a_mode_is_named() {
+        let is_verified = |url| {
+            let options = Location::parse(url).unwrap().options;
+            let mode = PgConnectOptions::from_url(&options.database_url).unwrap().get_ssl_mode();
+            matches!(mode, PgSslMode::VerifyFull)
+        };
+        assert!(is_verified("postgres://db.example/gate"));
+        assert!(is_verified("postgres://localhost/gate?host=db.example"));
+        assert!(!is_verified("postgres://db.example/gate?sslmode=disable"));
+        for local in ["postgres://localhost/a", "postgres://[::1]/a", "postgres:///a?host=/run/pg"]
+        {
+            assert!(!is_verified(local), "{local}");
+        }
+    }
 }

@@ -4,6 +4,7 @@ pub(crate) mod budgets;
 pub(crate) mod calls;
 pub(crate) mod entries;
 mod location;
+mod relocate;
 pub(crate) mod requests;
 mod writer;
 

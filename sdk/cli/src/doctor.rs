@@ -1,0 +1,219 @@
+//! `permitslip doctor`: looks a set-up over, and says what to do about each fault.
+
+use std::path::Path;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::Result;
+use permitslip_core::{ApprovalRule, Authority, Role, Status, ToolPolicy};
+use permitslip_gate::{Active, Backlog, Gate, PolicyFile};
+use serde::Serialize;
+use serde_json::json;
+
+use crate::operate::frozen_tools;
+use crate::output::Output;
+use crate::project::{self, POLICY_FILE};
+use crate::screen::{Screen, count, span};
+
+/// How far a courier or another machine's clock may be off before it counts.
+const SLACK: Duration = Duration::from_mins(1);
+
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+enum Level {
+    Ok,
+    /// It may be meant, or waits for a person.
+    Warn,
+    /// Calls are held up, or a promise does not hold.
+    Fail,
+}
+
+#[derive(Serialize)]
+struct Finding {
+    check: &'static str,
+    level: Level,
+    message: String,
+}
+
+#[derive(Default)]
+struct Doctor(Vec<Finding>);
+
+pub async fn run(out: Output) -> Result<ExitCode> {
+    let mut doctor = Doctor::default();
+    if let Err(error) = doctor.examine().await {
+        doctor.say("set-up", Level::Fail, format!("{error:#}"));
+    }
+    let is_well = doctor.0.iter().all(|finding| finding.level != Level::Fail);
+    if out.json {
+        out.value(&json!({ "ok": is_well, "findings": doctor.0 }))?;
+    } else {
+        let mut screen = Screen::new();
+        for Finding { check, level, message } in &doctor.0 {
+            let level = match level {
+                Level::Ok => "ok",
+                Level::Warn => "warn",
+                Level::Fail => "FAIL",
+            };
+            screen.field(level, format!("{check}: {message}"));
+        }
+        screen.print(out)?;
+    }
+    Ok(if is_well { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+impl Doctor {
+    async fn examine(&mut self) -> Result<()> {
+        let gate = project::gate().await?;
+        let active = gate.records().active().await?;
+        self.store(&gate).await?;
+        self.keys(&gate).await?;
+        self.policy(&gate, &active).await?;
+        self.approvers(&active);
+        self.backlogs(&gate).await
+    }
+
+    async fn store(&mut self, gate: &Gate) -> Result<()> {
+        let (records, store) = (gate.records(), project::setup().store_name());
+        let size = records.head().await?.size();
+        self.say("store", Level::Ok, format!("{store} holds {size} entries"));
+        let last = records.entries(size.saturating_sub(1), 1).await?;
+        let behind = last.first().map(|last| last.entry.time.since(gate.now()));
+        if let Some(behind) = behind.filter(|behind| *behind > SLACK) {
+            let message = format!(
+                "the last entry is {} in the future; set every machine's clock",
+                span(behind)
+            );
+            self.say("clock", Level::Fail, message);
+        }
+        Ok(())
+    }
+
+    async fn keys(&mut self, gate: &Gate) -> Result<()> {
+        let mut held = Vec::new();
+        for role in [Role::Registry, Role::Gate, Role::Token, Role::Record] {
+            held.extend(gate.holds(role).await?.then(|| role.name()));
+        }
+        let names = if held.is_empty() { "no current key".into() } else { held.join(", ") };
+        self.say("keys", Level::Ok, format!("the key folder holds {names}"));
+        if held.contains(&"gate") && !held.contains(&"token") {
+            self.say("keys", Level::Fail, "a worker needs token.key too, or no approved call runs");
+        }
+        Ok(())
+    }
+
+    async fn policy(&mut self, gate: &Gate, active: &Active) -> Result<()> {
+        let (authority, path) = (active.authority(), Path::new(POLICY_FILE));
+        let (tools, agents) = (active.tools().len(), authority.passports().len());
+        self.say(
+            "policy",
+            Level::Ok,
+            format!("{} and {} are active", count(tools, "tool"), count(agents, "agent")),
+        );
+        match path.exists().then(|| PolicyFile::load(path)) {
+            Some(Err(error)) => self.say(
+                "policy",
+                Level::Fail,
+                error.to_string().lines().next().unwrap_or_default(),
+            ),
+            Some(Ok(file)) if !gate.admin("").plan(&file).await?.is_empty() => {
+                self.say(
+                    "policy",
+                    Level::Warn,
+                    format!("{POLICY_FILE} differs; see `permitslip policy apply`"),
+                );
+            }
+            _ => {}
+        }
+        for (name, policy) in active.tools() {
+            if policy.binding().is_none() {
+                self.say(
+                    "policy",
+                    Level::Fail,
+                    format!("that of {name:?} is unreadable, so its calls are denied"),
+                );
+            } else if policy.observed() {
+                self.say(
+                    "policy",
+                    Level::Warn,
+                    format!("{name:?} is only observed: every call to it runs"),
+                );
+            }
+        }
+        for agent in authority.passports().keys() {
+            let status = active
+                .standing(agent)
+                .map(|standing| crate::passport::status(standing, gate.now()));
+            let status = status.unwrap_or_else(|| "unreadable".into());
+            if status != "active" && authority.hold(agent) != Some(Status::Revoked) {
+                self.say("passports", Level::Warn, format!("that of {agent:?} is {status}"));
+            }
+        }
+        frozen_tools(authority)
+            .into_iter()
+            .for_each(|frozen| self.say("freeze", Level::Warn, frozen));
+        Ok(())
+    }
+
+    fn approvers(&mut self, active: &Active) {
+        let authority = active.authority();
+        self.say("approvers", Level::Ok, format!("{} can vote", voters(authority, None)));
+        for (name, policy) in active.tools() {
+            if let Some(lack) = lack_of_voters(policy, authority) {
+                self.say(
+                    "approvers",
+                    Level::Fail,
+                    format!("{name:?} {lack}; see `permitslip approver add`"),
+                );
+            }
+        }
+    }
+
+    async fn backlogs(&mut self, gate: &Gate) -> Result<()> {
+        let vitals = gate.records().vitals().await?;
+        let age = |backlog: Backlog| backlog.since.map(|since| gate.now().since(since));
+        let oldest = age(vitals.requests).map(|age| format!(", the oldest for {}", span(age)));
+        self.say(
+            "requests",
+            Level::Ok,
+            format!("{} waiting{}", vitals.requests.count, oldest.unwrap_or_default()),
+        );
+        if let Some(age) = age(vitals.signals).filter(|age| *age > SLACK) {
+            let message = format!(
+                "one has been undelivered for {}; is a worker up, and Temporal?",
+                span(age)
+            );
+            self.say("votes", Level::Fail, message);
+        }
+        if vitals.unknown.count > 0 {
+            let message = format!("{} unknown; see `permitslip pending`", vitals.unknown.count);
+            self.say("outcomes", Level::Warn, message);
+        }
+        Ok(())
+    }
+
+    fn say(&mut self, check: &'static str, level: Level, message: impl Into<String>) {
+        self.0.push(Finding { check, level, message: message.into() });
+    }
+}
+
+/// The first of a tool's approval rules that its approvers cannot meet, in words.
+fn lack_of_voters(policy: &ToolPolicy, authority: &Authority) -> Option<String> {
+    policy.approval().into_iter().chain(policy.tiers()).find_map(|rule| {
+        let able = voters(authority, Some(rule));
+        let group = rule.group.as_ref().map(|group| format!(" from the group {group:?}"));
+        let needed = count(rule.quorum as usize, "approval") + &group.unwrap_or_default();
+        (able < rule.quorum as usize).then(|| format!("can need {needed}, and {able} can vote"))
+    })
+}
+
+/// How many people have a key, and may sooner or later vote under this rule.
+fn voters(authority: &Authority, rule: Option<&ApprovalRule>) -> usize {
+    let group = rule.and_then(|rule| rule.group.as_deref());
+    let wider = rule.and_then(|rule| rule.widen.as_ref());
+    let able = authority.approvers().filter(|it| !it.credentials.is_empty());
+    able.filter(|it| {
+        group.is_none_or(|group| it.is_in(group))
+            || wider.is_some_and(|wider| it.is_in(&wider.group))
+    })
+    .count()
+}

@@ -1,0 +1,40 @@
+//! One of several worker processes that race each other for one store, straight through the gate.
+//!
+//! It reads calls from standard input, one `STEP ARGUMENTS` on each line, and prints the line of
+//! each call whose tool it runs.
+
+use anyhow::Result;
+use futures::{StreamExt, TryStreamExt};
+use permitslip::core::Run;
+use permitslip::gate::{Ask, Authorized, Error, NoFacts, Report};
+use permitslip::{Caller, Gate};
+
+/// How many calls are in flight at once.
+const SLOTS: usize = 100;
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> Result<()> {
+    let lines = std::io::stdin().lines().collect::<Result<Vec<_>, _>>()?;
+    let gate = Gate::connect().await?;
+    futures::stream::iter(&lines)
+        .map(Ok)
+        .try_for_each_concurrent(SLOTS, |line| call(&gate, line))
+        .await
+}
+
+async fn call(gate: &Gate, line: &str) -> Result<()> {
+    let (step, args) = line.split_once(' ').unwrap_or_default();
+    let run = Run { namespace: "default".into(), workflow_id: "race".into(), run_id: step.into() };
+    let ask = Ask::new(run, step, "refund", args, Caller::agent("support"));
+    loop {
+        match gate.authorize::<serde_json::Value>(ask.clone(), &NoFacts).await {
+            Ok(Authorized::Run(permit)) => {
+                println!("{line}");
+                gate.finish(permit.attempt(), Report::Done("null".into())).await?;
+                return Ok(());
+            }
+            Err(Error::Busy) => {}
+            answer => return Ok(answer.map(drop)?),
+        }
+    }
+}
