@@ -7,6 +7,7 @@ use permitslip_core::{
 use serde::Serialize;
 use sqlx::AnyConnection;
 
+use crate::config::check_limits;
 use crate::store::{Tx, requests};
 use crate::{Active, Ask, Error, Gate, PolicyFile, Result};
 
@@ -81,6 +82,8 @@ impl Admin<'_> {
     /// Signs a passport and makes it its agent's. A suspension of that agent stays.
     #[tracing::instrument(skip_all, fields(agent = passport.agent()))]
     pub async fn issue(&self, passport: &Passport) -> Result<Passport> {
+        let active = self.gate.store.active().await?;
+        check_limits(passport, &active.tools().values().map(|it| &**it).collect::<Vec<_>>())?;
         let data = (self.by.clone(), passport.clone());
         self.gate
             .store

@@ -91,3 +91,12 @@ fn the_exported_key_set_verifies_an_issued_passport() {
 fn a_misspelt_agent_gets_a_suggestion() {
     assert!(issued().run(&["passport", "suspend", "shiper"]).failed(1).contains("`shipper`"));
 }
+
+#[test]
+fn a_limit_that_nothing_enforces_is_refused_at_issue() {
+    let (site, mut passport) = (Site::new(POLICY), document());
+    passport["limits"] = json!({ "max_calls_per_minut": 1 });
+    let refused = site.feed(&["passport", "issue", "-"], passport.to_string()).failed(1);
+    assert!(refused.contains("`max_calls_per_minute`"), "{refused}");
+    assert_eq!(call(&site).unwrap_err(), "oap.passport_invalid");
+}
