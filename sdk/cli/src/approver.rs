@@ -5,7 +5,8 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
 use permitslip_core::{Approver, Credential, KeyId, PublicKey, Role, folded};
-use permitslip_gate::{KeyFile, Setup};
+use permitslip_gate::{Gate, KeyFile, Setup};
+use permitslip_inbox::Site;
 use serde_json::{Value, json};
 
 use crate::output::{self, Output};
@@ -24,6 +25,10 @@ pub enum Command {
     },
     /// Add an approver, or give one more keys or groups
     Add(Add),
+    /// Add an approver, and print a link with which they enrol a passkey in the inbox
+    ///
+    /// The link works once, within three days. Whoever has it can vote as that person.
+    Invite(Invite),
     /// Remove an approver, or only some of their keys or groups
     ///
     /// Their votes stop counting on calls that have not run.
@@ -48,6 +53,18 @@ pub struct Add {
 }
 
 #[derive(clap::Args)]
+pub struct Invite {
+    /// The person's name, as your application names its users
+    name: String,
+    /// A group that they vote for
+    #[arg(long, value_delimiter = ',')]
+    group: Vec<String>,
+    /// The inbox's address
+    #[arg(long, env = "PERMITSLIP_URL", default_value_t = Site::localhost(Site::DEFAULT_PORT))]
+    url: Site,
+}
+
+#[derive(clap::Args)]
 pub struct Remove {
     /// The person's name
     name: String,
@@ -67,6 +84,7 @@ impl Command {
         match self {
             Self::Keygen { file } => keygen(file, out),
             Self::Add(add) => add.run(out).await,
+            Self::Invite(invite) => invite.run(out).await,
             Self::Remove(remove) => remove.run(out).await,
             Self::List => {
                 let active = project::gate().await?.records().active().await?;
@@ -102,7 +120,10 @@ fn keygen(file: PathBuf, out: Output) -> Result<()> {
 
 impl Add {
     async fn run(self, out: Output) -> Result<()> {
-        let gate = project::gate().await?;
+        report(&self.save(&project::gate().await?).await?, out)
+    }
+
+    async fn save(self, gate: &Gate) -> Result<Approver> {
         let known = gate.records().active().await?.authority().approver(&self.name).cloned();
         let name = self.name.trim().into();
         let mut approver =
@@ -121,7 +142,21 @@ impl Add {
             }
         }
         gate.admin(&project::actor()?).because(&self.reason).set_approver(approver.clone()).await?;
-        report(&approver, out)
+        Ok(approver)
+    }
+}
+
+impl Invite {
+    async fn run(self, out: Output) -> Result<()> {
+        let (Self { name, group, url }, gate) = (self, project::gate().await?);
+        let add = Add { name, key: Vec::new(), group, reason: "invited".into() };
+        let Approver { name, groups, .. } = add.save(&gate).await?;
+        let link = url.invitation(&gate.invite(&name).await?);
+        if out.json {
+            return out.value(&json!({ "name": name, "groups": groups, "link": link }));
+        }
+        output::note(&format!("Send this link to {name} alone. It works once, within three days:"));
+        out.line(&link)
     }
 }
 
@@ -160,7 +195,7 @@ impl Remove {
 fn report(approver: &Approver, out: Output) -> Result<()> {
     if approver.credentials.is_empty() {
         output::note(
-            "They have no key yet, so they cannot vote. See `permitslip approver keygen`.",
+            "They have no key yet, so they cannot vote. See `permitslip approver invite` or `keygen`.",
         );
     }
     if out.json { out.value(&as_json(approver)) } else { list(&[approver], out) }

@@ -16,6 +16,7 @@ mod policy;
 mod project;
 mod prompt;
 mod screen;
+mod serve;
 mod vote;
 mod why;
 
@@ -47,6 +48,8 @@ enum Command {
     Calls(calls::Command),
     #[command(flatten)]
     Vote(vote::Command),
+    /// Run the approvers' inbox
+    Serve(serve::Command),
     /// Say who may vote
     #[command(subcommand)]
     Approver(approver::Command),
@@ -93,6 +96,7 @@ async fn run(command: Command, out: Output) -> anyhow::Result<ExitCode> {
         Command::Init => init::run(out).await,
         Command::Calls(command) => command.run(out).await,
         Command::Vote(command) => command.run(out).await,
+        Command::Serve(command) => command.run(out).await,
         Command::Approver(command) => command.run(out).await,
         Command::Policy(command) => command.run(out).await,
         Command::Passport(command) => command.run(out).await,

@@ -17,6 +17,7 @@ use crate::{
 pub struct Authority {
     keys: BTreeMap<KeyId, KeyState>,
     approvers: BTreeMap<String, Approver>,
+    removed: BTreeMap<String, Approver>,
     passports: BTreeMap<String, Holding>,
     holds: BTreeMap<String, Status>,
     tools: BTreeMap<String, Digest>,
@@ -121,6 +122,7 @@ impl Authority {
         Self {
             keys: roots.collect(),
             approvers: BTreeMap::new(),
+            removed: BTreeMap::new(),
             passports: BTreeMap::new(),
             holds: BTreeMap::new(),
             tools: BTreeMap::new(),
@@ -167,8 +169,13 @@ impl Authority {
             Change::Freeze { frozen: true, tool } => _ = self.frozen.insert(tool),
             Change::Freeze { frozen: false, tool: None } => self.frozen.clear(),
             Change::Freeze { frozen: false, tool } => _ = self.frozen.remove(&tool),
-            Change::Approver(it) => _ = self.approvers.insert(folded(&it.name), it),
-            Change::ApproverRemoved(name) => _ = self.approvers.remove(&folded(&name)),
+            Change::Approver(it) => {
+                self.removed.remove(&folded(&it.name));
+                self.approvers.insert(folded(&it.name), it);
+            }
+            Change::ApproverRemoved(name) => {
+                self.removed.extend(self.approvers.remove_entry(&folded(&name)));
+            }
         }
     }
 
@@ -191,6 +198,12 @@ impl Authority {
     /// The approver who owns this credential.
     pub fn owner(&self, credential: KeyId) -> Option<&Approver> {
         self.approvers().find(|it| it.credentials.iter().any(|own| own.id() == credential))
+    }
+
+    /// Whether the person with this name or this credential was removed, and not added again.
+    pub fn was_removed(&self, name: &str, credential: &Credential) -> bool {
+        self.removed.contains_key(&folded(name))
+            || self.removed.values().any(|it| it.credentials.contains(credential))
     }
 
     /// All approvers, by name.
@@ -232,7 +245,7 @@ impl Authority {
         let name = &signed.vote.approver;
         let approver = self.approver(name).ok_or_else(|| VoteError::NoApprover(name.clone()))?;
         let credential = approver.credentials.iter().find(|it| it.id() == signed.vote.key_id);
-        let proved = credential.is_some_and(|credential| signed.is_proved_by(credential));
+        let proved = credential.is_some_and(|credential| signed.is_proved_by(credential, self));
         if proved { Ok(()) } else { Err(VoteError::BadProof(name.clone())) }
     }
 }

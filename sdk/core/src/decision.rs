@@ -323,7 +323,7 @@ fn charge(tally: &Tally, scope: Scope) -> Result<Option<Charge>, Fault> {
     let fields =
         [scope.world.passport.agent(), &tally.scope, tally.window.name(), &json::canonical(&per)];
     let key = Digest::of_fields("permitslip/counter/1", &fields);
-    Ok(Some(Charge { name: tally.name.clone(), key, amount, window: tally.window }))
+    Ok(Some(Charge { name: tally.name.clone(), key, per, amount, window: tally.window }))
 }
 
 fn deny(code: &str, message: String) -> Decision {

@@ -93,8 +93,19 @@ impl PublicKey {
         self.0.to_bytes()
     }
 
+    pub(crate) fn from_bytes(bytes: &[u8; 32]) -> Result<Self, BadKey> {
+        let key = VerifyingKey::from_bytes(bytes).ok();
+        key.filter(|key| !key.is_weak()).map(Self).ok_or(BadKey::Weak)
+    }
+
     pub(crate) fn signed(&self, message: &[u8], signature: &Signature) -> bool {
         self.0.verify_strict(message, &signature.0).is_ok()
+    }
+}
+
+impl Signature {
+    pub(crate) fn from_bytes(bytes: &[u8; 64]) -> Self {
+        Self(ed25519_dalek::Signature::from_bytes(bytes))
     }
 }
 
@@ -121,8 +132,7 @@ impl FromStr for PublicKey {
     type Err = BadKey;
 
     fn from_str(text: &str) -> Result<Self, BadKey> {
-        let key = VerifyingKey::from_bytes(&decode(text)?).ok();
-        key.filter(|key| !key.is_weak()).map(Self).ok_or(BadKey::Weak)
+        Self::from_bytes(&decode(text)?)
     }
 }
 
@@ -130,7 +140,7 @@ impl FromStr for Signature {
     type Err = BadKey;
 
     fn from_str(text: &str) -> Result<Self, BadKey> {
-        Ok(Self(ed25519_dalek::Signature::from_bytes(&decode(text)?)))
+        Ok(Self::from_bytes(&decode(text)?))
     }
 }
 

@@ -178,7 +178,7 @@ impl Passport {
     }
 
     /// False if the passport has a `tools` list that lacks `tool`.
-    pub(crate) fn admits(&self, tool: &str) -> bool {
+    pub fn admits(&self, tool: &str) -> bool {
         self.list("tools").is_none_or(|tools| tools.iter().any(|listed| listed == tool))
     }
 

@@ -2,7 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Digest, KeyId, PublicKey, RequestId, SecretKey, Signature, Subject, Time, json};
+use crate::{
+    Assertion, Authority, Digest, KeyId, Passkey, PublicKey, RequestId, Role, SecretKey, Signature,
+    Subject, Time, json,
+};
 
 /// What a person says about a request.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -62,6 +65,20 @@ pub struct CastVote {
 pub enum Proof {
     /// A signature by the person's own key.
     Ed25519(Signature),
+    /// An answer by the person's passkey.
+    Passkey(Assertion),
+    /// The inbox's word that the person was signed in and cast the ballot.
+    Attested(Attestation),
+}
+
+/// A signature by the inbox's record key.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Attestation {
+    /// The record key.
+    pub key_id: KeyId,
+    /// Its signature.
+    pub sig: Signature,
 }
 
 /// What a person proves their votes with.
@@ -70,6 +87,20 @@ pub enum Proof {
 pub enum Credential {
     /// The public half of the person's own key.
     Ed25519(PublicKey),
+    /// The person's passkey.
+    Passkey(Passkey),
+    /// The person's account with a sign-in provider, whose votes the inbox attests.
+    Account(Account),
+}
+
+/// An account with an OpenID Connect provider.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Account {
+    /// The provider.
+    pub issuer: String,
+    /// The provider's lasting id for the person.
+    pub subject: String,
 }
 
 impl Vote {
@@ -98,27 +129,52 @@ impl Vote {
 }
 
 impl SignedVote {
-    pub(crate) fn is_proved_by(&self, credential: &Credential) -> bool {
+    pub(crate) fn is_proved_by(&self, credential: &Credential, authority: &Authority) -> bool {
         let Self { ballot, proof, vote } = self;
         let listed = ballot.len() <= Vote::MAX_BALLOT && ballot.contains(&vote.digest());
-        let (Credential::Ed25519(key), Proof::Ed25519(signature)) = (credential, proof);
-        listed && key.signed(&Vote::challenge(ballot).0, signature)
+        let challenge = Vote::challenge(ballot);
+        listed
+            && match (credential, proof) {
+                (Credential::Ed25519(key), Proof::Ed25519(sig)) => key.signed(&challenge.0, sig),
+                (Credential::Passkey(key), Proof::Passkey(answer)) => {
+                    key.answered(challenge, answer)
+                }
+                (Credential::Account(_), Proof::Attested(Attestation { key_id, sig })) => {
+                    let key = authority.public_keys(Role::Record).find(|key| key.id() == *key_id);
+                    key.is_some_and(|key| key.signed(&Attestation::subject(challenge).0, sig))
+                }
+                _ => false,
+            }
+    }
+}
+
+impl Attestation {
+    /// Vouches for a ballot with a record key.
+    pub fn new(key: &SecretKey, ballot: &[Digest]) -> Self {
+        Self { key_id: key.id(), sig: key.sign(&Self::subject(Vote::challenge(ballot)).0) }
+    }
+
+    fn subject(challenge: Digest) -> Digest {
+        Digest::labelled("permitslip/attestation/1", &challenge.to_string())
     }
 }
 
 impl Proof {
     /// Whether a server vouches for the person, who signed nothing themselves.
     pub fn is_attested(&self) -> bool {
-        match self {
-            Self::Ed25519(_) => false,
-        }
+        matches!(self, Self::Attested(_))
     }
 }
 
 impl Credential {
     /// The id by which a vote names this credential.
     pub fn id(&self) -> KeyId {
-        let Self::Ed25519(key) = self;
-        key.id()
+        match self {
+            Self::Ed25519(key) => key.id(),
+            Self::Passkey(key) => key.id(),
+            Self::Account(Account { issuer, subject }) => {
+                KeyId(Digest::of_fields("permitslip/account/1", &[issuer, subject]).prefix())
+            }
+        }
     }
 }

@@ -149,10 +149,7 @@ impl Admin<'_> {
         self.gate
             .store
             .write((self.by.clone(), change), |tx, (by, change)| {
-                Box::pin(async move {
-                    check(change, &tx.active)?;
-                    tx.change(by, change.clone()).await
-                })
+                Box::pin(tx.checked_change(&by.actor, &by.reason, change.clone()))
             })
             .await
     }
@@ -227,6 +224,19 @@ impl Tx {
         let holding = Some(Holding { from_file, hash: signed.digest() });
         self.change(by, Change::Passport { agent: signed.agent().into(), holding }).await?;
         Ok(signed)
+    }
+
+    pub(crate) async fn checked_change(
+        &mut self,
+        actor: &str,
+        reason: &str,
+        to: Change,
+    ) -> Result<()> {
+        check(&to, &self.active)?;
+        if let Change::ApproverRemoved(name) = &to {
+            self.end_passes_of(name).await?;
+        }
+        self.change(&By { actor: actor.into(), reason: reason.into() }, to).await
     }
 
     async fn change(&mut self, by: &By, to: Change) -> Result<()> {

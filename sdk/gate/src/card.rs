@@ -97,6 +97,14 @@ impl Request {
         })
     }
 
+    /// The request as it reads at `now`: expired, even before that is recorded.
+    pub(crate) fn as_of(mut self, now: Time) -> Self {
+        if now >= self.deadline {
+            self.progress.closed.get_or_insert(Closed::Expired);
+        }
+        self
+    }
+
     pub(crate) fn still_waits(&self, now: Time) -> Result<()> {
         let expired = (now >= self.deadline).then_some(Closed::Expired);
         self.closed().or(expired).map_or(Ok(()), |state| Err(Error::Closed(state)))

@@ -89,7 +89,7 @@ impl Dispatch<'_> {
         if approval.is_none() {
             self.void_request("the call no longer needs approval").await?;
         }
-        self.tx.reserve(&mut self.row, screened.charges(), claim).await?;
+        self.tx.reserve(&mut self.row, &self.input.caller.agent, screened.charges(), claim).await?;
         self.permit(record, approval.zip(approved_until), false).await
     }
 
@@ -163,7 +163,9 @@ impl Dispatch<'_> {
         let decision = match screened {
             Ok(screened) => {
                 self.reading.usage = self.tx.usage(&self.row, screened.charges()).await?;
-                self.tx.reserve(&mut self.row, screened.charges(), None).await?;
+                self.tx
+                    .reserve(&mut self.row, &self.input.caller.agent, screened.charges(), None)
+                    .await?;
                 screened.decide(&self.reading.usage)
             }
             Err(decision) => decision,

@@ -93,6 +93,9 @@ pub enum Error {
     /// A permit was redeemed before, or its call has moved on.
     #[error("the permit was used before, or its call has moved on")]
     Spent,
+    /// This person may not come in, or may not do this.
+    #[error("{0}")]
+    NotAllowed(String),
     /// The act makes no sense in the present state.
     #[error("{0}")]
     Invalid(String),

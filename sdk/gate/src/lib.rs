@@ -35,6 +35,7 @@ mod card;
 mod checkpoints;
 mod clock;
 pub mod config;
+pub mod desk;
 mod diff;
 mod dispatch;
 mod ending;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use permitslip_core::{CallId, Closed, Fault, Head, RequestId, Verifier};
+use permitslip_core::{CallId, Fault, Head, RequestId, Verifier};
 
 use crate::store::{self, Store, calls, entries, parsed, requests};
 use crate::{Active, Ending, Error, Gate, Record, Request, Result, ending};
@@ -44,11 +44,7 @@ impl Records<'_> {
 
     /// One request. If its deadline has passed it reads as expired, even before that is recorded.
     pub async fn request(self, id: RequestId) -> Result<Request> {
-        let mut request = requests::by_id(&mut *self.0.reader().await?, id).await?;
-        if self.0.clock.now() >= request.deadline {
-            request.progress.closed.get_or_insert(Closed::Expired);
-        }
-        Ok(request)
+        Ok(requests::by_id(&mut *self.0.reader().await?, id).await?.as_of(self.0.clock.now()))
     }
 
     /// The one request or call whose id starts with these hex digits.

@@ -52,6 +52,12 @@ CREATE TABLE requests (
     progress TEXT NOT NULL
 );
 CREATE INDEX requests_by_state ON requests (state, entry);
+CREATE INDEX waiting_for_group ON requests (approvers, deadline, entry) WHERE state = 'waiting';
+CREATE INDEX waiting_for_wider ON requests (wider, deadline, entry, widens)
+    WHERE state = 'waiting' AND wider IS NOT NULL;
+CREATE INDEX requests_of_group ON requests (approvers, entry);
+CREATE INDEX requests_of_wider ON requests (wider, entry) WHERE wider IS NOT NULL;
+CREATE INDEX requests_alike ON requests (likeness, entry);
 CREATE INDEX requests_of_workflow ON requests (workflow_id, state);
 
 -- The `once_per` keys that are taken. `sameness` covers the arguments and the user.
@@ -89,3 +95,22 @@ CREATE TABLE anchors (
     time BIGINT NOT NULL,
     note TEXT NOT NULL
 );
+
+-- The hashes of invitations, of sessions and of sign-in challenges that were answered.
+CREATE TABLE passes (
+    hash TEXT PRIMARY KEY,
+    name TEXT NOT NULL,
+    credential TEXT,
+    issued BIGINT NOT NULL,
+    expires BIGINT NOT NULL
+);
+CREATE INDEX passes_by_expiry ON passes (expires);
+
+-- Each agent's budgets, with a recent call that drew on it. That call says what is counted.
+CREATE TABLE gauges (
+    counter TEXT PRIMARY KEY,
+    agent TEXT NOT NULL,
+    call_id TEXT NOT NULL,
+    time BIGINT NOT NULL
+);
+CREATE INDEX gauges_of_agent ON gauges (agent, time);

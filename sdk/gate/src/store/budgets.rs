@@ -78,6 +78,7 @@ impl Tx {
     pub async fn reserve(
         &mut self,
         row: &mut CallRow,
+        agent: &str,
         charges: &[Charge],
         claim: Option<Claim>,
     ) -> Result<()> {
@@ -89,7 +90,13 @@ impl Tx {
         for charge in charges.iter().filter(|it| !it.amount.is_zero() && !held.contains(&it.key)) {
             let (bucket, amount) = (charge.window.bucket(self.now), charge.amount.to_string());
             let share = Share { counter: charge.key, bucket, amount };
-            self.add(&share, Decimal::ONE).await?;
+            // Once for each bucket is enough to find the budget again, and spares most calls a write.
+            if self.add(&share, Decimal::ONE).await? && charge.is_budget() {
+                let sql = "INSERT INTO gauges VALUES ($1, $2, $3, $4) \
+                           ON CONFLICT (counter) DO UPDATE SET call_id = $3, time = $4";
+                let query = sqlx::query(sql).bind(charge.key.to_string()).bind(agent);
+                query.bind(row.id.to_string()).bind(self.now.0).execute(self.writing()).await?;
+            }
             holds.shares.push(share);
         }
         if let Some(claim) = claim {
@@ -131,12 +138,14 @@ impl Tx {
         Ok(())
     }
 
-    async fn add(&mut self, share: &Share, sign: Decimal) -> Result<()> {
+    /// Says whether the bucket is new.
+    async fn add(&mut self, share: &Share, sign: Decimal) -> Result<bool> {
         let counter = share.counter.to_string();
         let query =
             sqlx::query_scalar("SELECT total FROM budgets WHERE counter = $1 AND bucket = $2");
         let before: Option<String> =
             query.bind(&counter).bind(share.bucket).fetch_optional(&mut self.db).await?;
+        let is_new = before.is_none();
         let before: Decimal = before.as_deref().map_or(Ok(Decimal::ZERO), parsed)?;
         let total = before.saturating_add(sign.saturating_mul(parsed(&share.amount)?));
         let sql = "INSERT INTO budgets VALUES ($1, $2, $3) ON CONFLICT (counter, bucket) DO UPDATE SET total = $3";
@@ -146,12 +155,12 @@ impl Tx {
             .bind(total.to_string())
             .execute(self.writing())
             .await?;
-        Ok(())
+        Ok(is_new)
     }
 }
 
 /// What all calls hold of a budget within its window.
-async fn used(db: &mut AnyConnection, charge: &Charge, now: Time) -> Result<Decimal> {
+pub(crate) async fn used(db: &mut AnyConnection, charge: &Charge, now: Time) -> Result<Decimal> {
     let query = sqlx::query_scalar("SELECT total FROM budgets WHERE counter = $1 AND bucket >= $2");
     let query = query.bind(charge.key.to_string()).bind(charge.window.first_bucket(now));
     let totals: Vec<String> = query.fetch_all(db).await?;

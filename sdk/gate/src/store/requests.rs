@@ -100,6 +100,21 @@ impl Tx {
     }
 }
 
+/// The rows of these requests, in no order.
+pub(crate) async fn by_ids(db: &mut AnyConnection, ids: &[&str]) -> Result<Vec<Row>> {
+    if ids.is_empty() {
+        return Ok(Vec::new());
+    }
+    let marks: Vec<_> = (1..=ids.len()).map(|position| format!("${position}")).collect();
+    let sql = format!(
+        "SELECT idx, text, sig, detail, progress FROM requests JOIN entries ON idx = entry WHERE id IN ({})",
+        marks.join(", ")
+    );
+    let query =
+        ids.iter().fold(sqlx::query_as(sqlx::AssertSqlSafe(sql)), |query, &id| query.bind(id));
+    Ok(query.fetch_all(db).await?)
+}
+
 pub(crate) async fn by_id(db: &mut AnyConnection, id: RequestId) -> Result<Request> {
     let row = select!("WHERE id = $1").bind(id.to_string()).fetch_optional(db).await?;
     Request::read(row.ok_or_else(|| Error::not_found("request", id))?)

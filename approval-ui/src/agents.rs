@@ -1,0 +1,114 @@
+//! Agents: their passports, what they have used of their budgets, and the button that stops one.
+
+use askama::Template;
+use axum::Json;
+use axum::extract::Query;
+use permitslip_core::{Decimal, Gauge, Standing, Status, Window};
+use permitslip_gate::desk::Desk;
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::card::{Badge, Field};
+use crate::page::{Answer, Frame, Rendered, go, link, render};
+use crate::session::SignedIn;
+use crate::{calls, text};
+
+/// A name travels as a parameter, since browsers would rewrite one such as `..` in a path.
+#[derive(Deserialize)]
+pub(crate) struct Named {
+    name: String,
+}
+
+#[derive(Deserialize)]
+pub(crate) struct Suspension {
+    reason: String,
+}
+
+struct Agent<'a> {
+    standing: Standing<'a>,
+    badge: Badge,
+    tools: Vec<&'a str>,
+}
+
+struct Budget {
+    tool: String,
+    name: String,
+    per: String,
+    window: &'static str,
+    used: Decimal,
+    cap: Option<Decimal>,
+}
+
+#[derive(Template)]
+#[template(path = "agents.html")]
+struct ListPage<'a> {
+    frame: Frame,
+    agents: Vec<Agent<'a>>,
+}
+
+#[derive(Template)]
+#[template(path = "agent.html")]
+struct AgentPage<'a> {
+    frame: Frame,
+    agent: Agent<'a>,
+    limits: Vec<Field>,
+    budgets: Vec<Budget>,
+}
+
+pub(crate) async fn list(SignedIn(desk): SignedIn) -> Rendered {
+    let agents = desk.agents().into_iter().map(|it| Agent::new(&desk, it)).collect();
+    render(&ListPage { frame: Frame::new(&desk, "/agents"), agents })
+}
+
+pub(crate) async fn show(
+    SignedIn(desk): SignedIn,
+    Query(Named { name }): Query<Named>,
+) -> Rendered {
+    let agent = Agent::new(&desk, desk.agent(&name)?);
+    let limits = agent.standing.passport.document().get("limits").filter(|it| it.is_object());
+    let limits = limits.map(|it| Field::all(it, it)).unwrap_or_default();
+    let budgets = desk.budgets(&name).await?.into_iter().map(Budget::new).collect();
+    render(&AgentPage { frame: Frame::new(&desk, "/agents"), agent, limits, budgets })
+}
+
+pub(crate) async fn suspend(
+    SignedIn(desk): SignedIn,
+    Query(Named { name }): Query<Named>,
+    Json(suspension): Json<Suspension>,
+) -> Answer<Json<Value>> {
+    desk.suspend(&name, calls::reason(&suspension.reason)?).await?;
+    Ok(go(&page_of(&name)))
+}
+
+pub(crate) fn page_of(agent: &str) -> String {
+    link("/agent", &[("name", agent)])
+}
+
+impl<'a> Agent<'a> {
+    fn new(desk: &'a Desk, standing: Standing<'a>) -> Self {
+        let is_expired = standing.passport.expires().is_some_and(|time| time <= desk.now());
+        let badge = match standing.status {
+            Status::Suspended => Badge::new("Suspended", "bad"),
+            Status::Revoked => Badge::new("Revoked", "bad"),
+            Status::Draft => Badge::new("Draft", "plain"),
+            Status::Active if !standing.authentic => Badge::new("Not trusted", "bad"),
+            Status::Active if is_expired => Badge::new("Expired", "warn"),
+            Status::Active => Badge::new("Active", "good"),
+        };
+        Self { standing, badge, tools: desk.tools_of(&standing) }
+    }
+}
+
+impl Budget {
+    fn new(Gauge { tool, name, per, window, used, cap, .. }: Gauge) -> Self {
+        let window = match window {
+            Window::Minute => "in the last minute",
+            Window::Hour => "in the last hour",
+            Window::Day => "since midnight UTC",
+            Window::Ever => "in all",
+        };
+        let part = |it: &Value| it.as_str().map_or_else(|| it.to_string(), String::from);
+        let per = text::shortened(&per.iter().map(part).collect::<Vec<_>>().join(", "));
+        Self { tool, name, per, window, used: used.normalize(), cap: cap.map(|it| it.normalize()) }
+    }
+}

@@ -1,0 +1,175 @@
+//! A request as the pages show it: a row in a list, or in full.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use permitslip_core::{Closed, Disclosure, Status};
+use permitslip_gate::Request;
+use permitslip_gate::desk::Desk;
+use serde_json::Value;
+
+use crate::page::Answer;
+use crate::text;
+
+/// With less time left than this, a request stands out.
+const SOON: Duration = Duration::from_mins(30);
+
+/// How many earlier identical calls are listed.
+const ALIKE: usize = 5;
+
+/// A state in a word or two, and the class that colours it.
+pub(crate) struct Badge {
+    pub label: String,
+    pub tone: &'static str,
+}
+
+/// A request in one line.
+pub(crate) struct Row {
+    pub request: Request,
+    pub badge: Badge,
+    /// The people whose approvals count.
+    pub approvals: Vec<String>,
+    /// Why it does not wait for this person, if it waits for others.
+    pub aside: Option<&'static str>,
+}
+
+/// A request with all that an approver needs to decide it.
+pub(crate) struct Card {
+    pub row: Row,
+    pub call: Option<Call>,
+    pub alike: Vec<Row>,
+    pub more_alike: bool,
+    pub is_suspended: bool,
+}
+
+/// A call's arguments and facts.
+pub(crate) struct Call {
+    pub args: Vec<Field>,
+    pub facts: Vec<Field>,
+    pub is_edited: bool,
+    pub is_masked: bool,
+    pub hides: bool,
+}
+
+/// One argument or fact.
+pub(crate) struct Field {
+    pub name: String,
+    /// Absent if an edit removed it.
+    pub value: Option<Value>,
+    /// What the agent asked for, if an edit changed or removed that.
+    pub was: Option<Value>,
+    pub is_edited: bool,
+    pub is_justification: bool,
+}
+
+impl Badge {
+    pub fn new(label: &str, tone: &'static str) -> Self {
+        Self { label: label.into(), tone }
+    }
+
+    fn of(desk: &Desk, request: &Request) -> Self {
+        match request.closed() {
+            None => {
+                let left = request.deadline.since(desk.now());
+                let label = format!("{} left", text::span(left));
+                Self { label, tone: if left < SOON { "warn" } else { "plain" } }
+            }
+            Some(Closed::Approved) => Self::new("Approved", "good"),
+            Some(Closed::Rejected) => Self::new("Rejected", "bad"),
+            Some(Closed::Expired) => Self::new("Expired", "warn"),
+            Some(Closed::Withdrawn) => Self::new("Withdrawn", "plain"),
+            Some(Closed::Void) if request.replaced_by().is_some() => Self::new("Edited", "plain"),
+            Some(Closed::Void) => Self::new("Void", "plain"),
+        }
+    }
+}
+
+impl Row {
+    pub fn new(desk: &Desk, request: Request) -> Self {
+        let waits = request.closed().is_none();
+        let approvals = if waits { desk.approvals(&request) } else { Vec::new() };
+        let approvals = approvals.into_iter().map(String::from).collect();
+        let aside = if waits && desk.has_approved(&request) {
+            Some("You approved")
+        } else {
+            (waits && desk.may_vote(&request).is_err()).then_some("Somebody else decides")
+        };
+        Self { badge: Badge::of(desk, &request), approvals, aside, request }
+    }
+
+    /// Who closed the request by voting.
+    pub fn voters(&self) -> String {
+        let votes = self.request.votes();
+        let decisive = match self.request.closed() {
+            Some(Closed::Approved) => votes,
+            Some(Closed::Rejected) => votes.last().map_or(&[][..], std::slice::from_ref),
+            _ => &[],
+        };
+        decisive.iter().map(|it| it.vote.approver.as_str()).collect::<Vec<_>>().join(", ")
+    }
+}
+
+impl Card {
+    pub async fn new(desk: &Desk, request: Request) -> Answer<Self> {
+        let original = desk.original(&request).await?.and_then(|it| it.shown);
+        let shown = request.shown.as_ref();
+        let call = shown.map(|it| Call::new(it, original.as_ref(), request.justification()));
+        let standing = shown.and_then(|it| desk.active().standing(&it.caller.agent));
+        let is_suspended = standing.is_some_and(|it| it.status != Status::Active);
+        let alike = desk.alike(&request, ALIKE + 1).await?;
+        let more_alike = alike.len() > ALIKE;
+        let alike = alike.into_iter().take(ALIKE).map(|it| Row::new(desk, it)).collect();
+        Ok(Self { row: Row::new(desk, request), call, alike, more_alike, is_suspended })
+    }
+}
+
+impl Call {
+    /// `original` is the call as the agent made it, if this one is an edit.
+    pub fn new(
+        shown: &Disclosure,
+        original: Option<&Disclosure>,
+        justification: Option<&str>,
+    ) -> Self {
+        let (now, before) = (shown.args.value(), original.unwrap_or(shown).args.value());
+        let mut args = Field::all(now, before);
+        for field in &mut args {
+            field.is_justification = Some(field.name.as_str()) == justification && !field.is_edited;
+        }
+        // The agent's reasons come last, so that they colour the reading of nothing else.
+        args.sort_by_key(|field| field.is_justification);
+        let facts = shown.facts.value();
+        Self {
+            args,
+            facts: Field::all(facts, facts),
+            is_edited: original.is_some(),
+            is_masked: *shown.decided_args() != shown.args,
+            hides: hides(now) || hides(facts),
+        }
+    }
+}
+
+impl Field {
+    pub fn all(now: &Value, before: &Value) -> Vec<Self> {
+        let field = |name: &str, value: Option<&Value>, was: Option<&Value>| Self {
+            name: name.into(),
+            value: value.cloned(),
+            was: was.filter(|_| was != value).cloned(),
+            is_edited: was != value,
+            is_justification: false,
+        };
+        let (Value::Object(now), Value::Object(before)) = (now, before) else {
+            return vec![field("value", Some(now), Some(before))];
+        };
+        let names: BTreeSet<_> = now.keys().chain(before.keys()).collect();
+        names.into_iter().map(|name| field(name, now.get(name), before.get(name))).collect()
+    }
+}
+
+fn hides(value: &Value) -> bool {
+    match value {
+        Value::String(text) => text::hides(text),
+        Value::Array(items) => items.iter().any(hides),
+        Value::Object(fields) => fields.iter().any(|(key, it)| text::hides(key) || hides(it)),
+        _ => false,
+    }
+}

@@ -1,0 +1,100 @@
+//! The page of one request.
+
+use askama::Template;
+use axum::extract::{Path, Query, State};
+use permitslip_core::{Closed, Run};
+use permitslip_gate::desk::{Desk, Filter};
+use permitslip_gate::{Ending, Request};
+
+use crate::card::Card;
+use crate::page::{self, Frame, Rendered, render};
+use crate::session::SignedIn;
+use crate::story::{Outcome, Step};
+use crate::votes::{Receipt, Signer, Voted};
+use crate::{App, Inbox, text};
+
+#[derive(Template)]
+#[template(path = "request.html")]
+struct RequestPage {
+    frame: Frame,
+    receipt: Option<Receipt>,
+    card: Card,
+    outcome: Option<Outcome>,
+    /// A link from the outcome, and its text.
+    sequel: Option<(String, &'static str)>,
+    /// Why this person cannot vote on a request that waits.
+    barred: Option<String>,
+    has_approved: bool,
+    signers: Vec<Signer>,
+    has_next: bool,
+    steps: Vec<Step>,
+    workflow: Option<String>,
+}
+
+pub(crate) async fn show(
+    State(inbox): App,
+    SignedIn(desk): SignedIn,
+    Path(id): Path<String>,
+    Query(voted): Query<Voted>,
+) -> Rendered {
+    let request = desk.request(page::id(&id)?).await?;
+    let case = desk.case_of(request.id).await?;
+    let successor = request.replaced_by().or(case.request.as_ref().map(|it| it.id));
+    let sequel = match (successor.filter(|&id| id != request.id), &case.ending) {
+        (Some(id), _) => Some((format!("/requests/{id}"), "Open the new request")),
+        (None, Some(Ending::Unknown(call))) => {
+            Some((format!("/calls/{call}"), "Say what happened"))
+        }
+        _ => None,
+    };
+    let waits = request.closed().is_none();
+    render(&RequestPage {
+        frame: Frame::new(&desk, if waits { "/" } else { "/history" }),
+        receipt: voted.receipt(&desk).await?,
+        outcome: outcome(&request, case.ending.as_ref()),
+        sequel,
+        barred: desk.may_vote(&request).err().map(|why| text::sentence_case(&why.to_string())),
+        has_approved: desk.has_approved(&request),
+        signers: Signer::all(&desk, &inbox.site, request.rule().own_key),
+        has_next: waits && has_next(&desk, &request).await?,
+        steps: case.records.iter().map(Step::of).collect(),
+        workflow: inbox.workflow_link(&request.decision.subject.run),
+        card: Card::new(&desk, request).await?,
+    })
+}
+
+impl Inbox {
+    pub(crate) fn workflow_link(&self, run: &Run) -> Option<String> {
+        let mut url = self.temporal_ui.clone()?;
+        let path = ["namespaces", &run.namespace, "workflows", &run.workflow_id];
+        url.path_segments_mut().ok()?.pop_if_empty().extend(path);
+        Some(url.into())
+    }
+}
+
+async fn has_next(desk: &Desk, request: &Request) -> page::Answer<bool> {
+    Ok(desk.list(&Filter::default(), 2).await?.requests.iter().any(|it| it.id != request.id))
+}
+
+fn outcome(request: &Request, ending: Option<&Ending>) -> Option<Outcome> {
+    let (title, text, tone) = match (request.closed()?, ending) {
+        (Closed::Approved, Some(ending)) => return Some(Outcome::of(ending)),
+        (Closed::Approved, None) => {
+            ("Approved", "A worker will run the call. Its outcome will show here.", "good")
+        }
+        (Closed::Rejected, _) => ("Rejected", "The call did not run.", "bad"),
+        (Closed::Expired, _) => {
+            ("Expired", "It was not approved in time, so the call did not run.", "warn")
+        }
+        (Closed::Withdrawn, _) => {
+            ("Withdrawn", "The agent stopped waiting, so the call did not run.", "plain")
+        }
+        (Closed::Void, _) if request.replaced_by().is_some() => {
+            ("Edited", "An approver changed the arguments. These ones will not run.", "plain")
+        }
+        (Closed::Void, _) => {
+            ("Void", "The policy or the facts changed, so the call is decided afresh.", "plain")
+        }
+    };
+    Some(Outcome::new(title, text, tone))
+}

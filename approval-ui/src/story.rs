@@ -1,0 +1,124 @@
+//! The ledger's entries in words, and how a call ended.
+
+use permitslip_core::{Body, Change, Choice, Closed, Fate, Proof, Status, Time};
+use permitslip_gate::{Ending, Omitted, Record};
+
+/// One entry, for a reader who is not an engineer.
+pub(crate) struct Step {
+    pub time: Time,
+    pub what: String,
+    /// A reason or an error, in the words of whoever gave it.
+    pub note: String,
+    pub tone: &'static str,
+}
+
+/// How a request or a call stands.
+pub(crate) struct Outcome {
+    pub title: &'static str,
+    pub text: String,
+    pub tone: &'static str,
+}
+
+impl Step {
+    /// A tool's result is never shown: approving a call gives no right to what it returns.
+    pub fn of(record: &Record) -> Self {
+        let text = record.detail.as_ref().map_or("", |detail| detail.text());
+        let agent = record.disclosure().map_or("An agent", |it| it.caller.agent.as_str());
+        let tool = record.entry.body.decision().map_or("", |it| it.subject.tool.as_str());
+        let (what, note, tone) = match &record.entry.body {
+            Body::Permit(_) => (format!("{agent} was permitted to run {tool}"), "", "good"),
+            Body::Denial(_) => (format!("{agent} was denied {tool}"), text, "bad"),
+            Body::Escalation { .. } => (format!("{agent} asked to run {tool}"), "", "plain"),
+            Body::Amendment { actor, .. } => (format!("{actor} edited the arguments"), "", "warn"),
+            Body::Repeat { .. } => {
+                (format!("{agent} repeated a call of {tool}, which did not run again"), "", "plain")
+            }
+            Body::Vote(signed) => {
+                let how = match signed.proof {
+                    Proof::Passkey(_) => "with a passkey",
+                    Proof::Ed25519(_) => "with their own key",
+                    Proof::Attested(_) => "while signed in",
+                };
+                let (did, tone) = match signed.vote.verdict {
+                    Choice::Approve => ("approved", "good"),
+                    Choice::Reject => ("rejected", "bad"),
+                };
+                (format!("{} {did} {how}", signed.vote.approver), text, tone)
+            }
+            Body::Closure { state, .. } => match state {
+                Closed::Approved => ("The request was approved".into(), "", "good"),
+                Closed::Rejected => ("The request was rejected".into(), "", "bad"),
+                Closed::Expired => ("The request expired".into(), "", "warn"),
+                Closed::Withdrawn => ("The request was withdrawn".into(), text, "plain"),
+                Closed::Void => ("The request became void".into(), text, "plain"),
+            },
+            Body::Outcome { fate, .. } => match fate {
+                Fate::Done => ("The tool finished".into(), "", "good"),
+                Fate::HandedOver => {
+                    ("The permit was handed over; no outcome will be reported".into(), "", "plain")
+                }
+                Fate::Failed => ("The tool failed".into(), text, "bad"),
+                Fate::NoEffect => ("The tool failed and changed nothing".into(), text, "warn"),
+                Fate::Unknown => ("The tool could not say what it did".into(), text, "warn"),
+            },
+            Body::Redemption { .. } => ("The permit was redeemed".into(), "", "plain"),
+            Body::Settlement { .. } => ("The workflow gave the call up".into(), text, "warn"),
+            Body::Resolution { actor, .. } => {
+                (format!("{actor} checked the outcome"), text, "plain")
+            }
+            Body::Change(it) => {
+                (format!("{} {}", it.actor, change(&it.to)), it.reason.as_str(), "plain")
+            }
+        };
+        Self { time: record.entry.time, what, note: note.into(), tone }
+    }
+}
+
+impl Outcome {
+    pub fn new(title: &'static str, text: &str, tone: &'static str) -> Self {
+        Self { title, text: text.into(), tone }
+    }
+
+    pub fn of(ending: &Ending) -> Self {
+        match ending {
+            Ending::Done { result: Err(Omitted::HandedOver), .. } => Self::new(
+                "Handed over",
+                "The agent was told to go ahead. It does not report outcomes.",
+                "good",
+            ),
+            Ending::Done { .. } => Self::new("Done", "The tool ran and finished.", "good"),
+            Ending::Refused(refusal) => {
+                Self::new("Did not run", &crate::text::sentence_case(&refusal.message), "bad")
+            }
+            Ending::Failed(error) => Self::new("Failed", &crate::text::sentence_case(error), "bad"),
+            Ending::Unknown(_) => {
+                let text =
+                    "The tool started and never reported. It may or may not have done its work.";
+                Self::new("Outcome unknown", text, "warn")
+            }
+        }
+    }
+}
+
+fn change(change: &Change) -> String {
+    match change {
+        Change::Key(key) => {
+            format!("{} a {} key", if key.retired { "retired" } else { "added" }, key.role.name())
+        }
+        Change::Policy { .. } => "applied a policy".into(),
+        Change::Passport { agent, holding: Some(_) } => format!("issued the passport of {agent}"),
+        Change::Passport { agent, holding: None } => format!("withdrew the passport of {agent}"),
+        Change::Status { agent, status: Status::Active } => format!("resumed {agent}"),
+        Change::Status { agent, status: Status::Draft } => format!("made {agent} a draft"),
+        Change::Status { agent, status } => format!("{status} {agent}"),
+        Change::Freeze { frozen, tool } => {
+            format!(
+                "{} {}",
+                if *frozen { "froze" } else { "thawed" },
+                tool.as_deref().unwrap_or("all tools")
+            )
+        }
+        Change::Approver(approver) => format!("set up the approver {}", approver.name),
+        Change::ApproverRemoved(name) => format!("removed the approver {name}"),
+    }
+}

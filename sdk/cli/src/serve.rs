@@ -1,0 +1,146 @@
+//! `permitslip serve`: the approvers' inbox. It needs the store and the record key, and not Temporal.
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, anyhow};
+use axum::Router;
+use axum::routing::get;
+use permitslip_inbox::{Inbox, Provider, Site};
+use serde_json::json;
+use tokio::net::TcpListener;
+use tokio::signal::unix::{SignalKind, signal};
+use tracing_subscriber::EnvFilter;
+use url::Url;
+
+use crate::output::{self, Output};
+use crate::project;
+
+/// Where `temporal server start-dev` shows workflows.
+const LOCAL_TEMPORAL_UI: &str = "http://localhost:8233";
+
+#[derive(clap::Args)]
+pub struct Command {
+    /// The address to listen on
+    #[arg(long, value_name = "ADDR", env = "PERMITSLIP_LISTEN", value_parser = address)]
+    #[arg(default_value_t = SocketAddr::from((Ipv4Addr::LOCALHOST, Site::DEFAULT_PORT)))]
+    listen: SocketAddr,
+    /// The address that people open, behind a proxy that adds TLS [default: http://localhost:PORT]
+    #[arg(long, env = "PERMITSLIP_URL")]
+    url: Option<Site>,
+    /// Temporal's web UI, for links to workflows [default: http://localhost:8233, without --url]
+    #[arg(long, value_name = "URL", env = "PERMITSLIP_TEMPORAL_UI")]
+    temporal_ui: Option<Url>,
+    #[command(
+        flatten,
+        next_help_heading = "Single sign-on (the client's secret is read from PERMITSLIP_OIDC_CLIENT_SECRET)"
+    )]
+    oidc: Oidc,
+}
+
+#[derive(clap::Args)]
+struct Oidc {
+    /// The OpenID Connect issuer
+    #[arg(long, value_name = "URL", env = "PERMITSLIP_OIDC_ISSUER", requires = "oidc_client_id")]
+    oidc_issuer: Option<String>,
+    /// The inbox's client id there
+    #[arg(long, value_name = "ID", env = "PERMITSLIP_OIDC_CLIENT_ID", requires = "oidc_issuer")]
+    oidc_client_id: Option<String>,
+    /// The provider's groups whose members are approvers
+    #[arg(
+        long,
+        value_name = "GROUP",
+        env = "PERMITSLIP_OIDC_GROUPS",
+        value_delimiter = ',',
+        requires = "oidc_issuer"
+    )]
+    oidc_groups: Vec<String>,
+    /// The claim that lists a person's groups
+    #[arg(
+        long,
+        value_name = "CLAIM",
+        env = "PERMITSLIP_OIDC_GROUPS_CLAIM",
+        default_value = "groups"
+    )]
+    oidc_groups_claim: String,
+    /// The claim that names a person as your application does. People must not be able to change it
+    #[arg(long, value_name = "CLAIM", env = "PERMITSLIP_OIDC_NAME_CLAIM", default_value = "email")]
+    oidc_name_claim: String,
+    /// More scopes to ask for
+    #[arg(long, value_name = "SCOPE", env = "PERMITSLIP_OIDC_SCOPES", value_delimiter = ',')]
+    oidc_scopes: Vec<String>,
+}
+
+impl Command {
+    pub async fn run(self, out: Output) -> Result<ExitCode> {
+        let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| "warn".into());
+        tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr).init();
+
+        let provider = self.oidc.provider()?;
+        let gate = project::gate().await?;
+        // Without the record key nobody could sign in or vote, so say so now.
+        gate.challenge().await?;
+        let listener = TcpListener::bind(self.listen).await;
+        let listener = listener.with_context(|| format!("cannot listen on {}", self.listen))?;
+        let address = listener.local_addr()?;
+        let local_ui = self.url.is_none().then(|| LOCAL_TEMPORAL_UI.parse()).transpose()?;
+        let site = self.url.unwrap_or(Site::localhost(address.port()));
+        let invites = provider.is_none();
+        let inbox = Inbox::new(gate.clone(), site.clone()).with_provider(provider);
+        let inbox = inbox.with_temporal_ui(self.temporal_ui.or(local_ui));
+
+        // What is added here is outside the inbox's sign-in, and its check of the host name.
+        let routes = Router::new().route("/healthz", get(async || "ok\n")).merge(inbox.router());
+
+        let stop = stopped()?;
+        if out.json {
+            out.value(&json!({ "listen": address, "url": site.to_string() }))?;
+        } else {
+            out.line(&format!("The inbox is at {site}"))?;
+            if invites {
+                output::note(&format!(
+                    "To let somebody in: permitslip approver invite NAME --url {site}"
+                ));
+            }
+        }
+        axum::serve(listener, routes).with_graceful_shutdown(stop).await?;
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+impl Oidc {
+    fn provider(self) -> Result<Option<Provider>> {
+        let Some((issuer, client_id)) = self.oidc_issuer.zip(self.oidc_client_id) else {
+            return Ok(None);
+        };
+        let mut provider =
+            Provider::new(&issuer, &client_id).map_err(|why| anyhow!("--oidc-issuer: {why}"))?;
+        // Not an option, since every user of the machine can read a command line.
+        provider.client_secret =
+            std::env::var("PERMITSLIP_OIDC_CLIENT_SECRET").ok().filter(|it| !it.is_empty());
+        provider.groups = self.oidc_groups;
+        provider.groups_claim = self.oidc_groups_claim;
+        provider.name_claim = self.oidc_name_claim;
+        provider.scopes = self.oidc_scopes;
+        Ok(Some(provider))
+    }
+}
+
+fn address(text: &str) -> Result<SocketAddr> {
+    let address = text.trim().to_lowercase().replacen("localhost:", "127.0.0.1:", 1).parse();
+    address.map_err(|_| {
+        anyhow!("give an address and a port, such as 127.0.0.1:{}", Site::DEFAULT_PORT)
+    })
+}
+
+/// Ends at Ctrl-C, or when a supervisor asks.
+fn stopped() -> Result<impl Future<Output = ()>> {
+    let (mut interrupt, mut terminate) =
+        (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    Ok(async move {
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+        }
+    })
+}

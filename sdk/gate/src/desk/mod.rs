@@ -1,0 +1,124 @@
+//! A signed-in approver's desk: what that one person may see and do.
+//!
+//! People see the requests of their own groups, and the tools and agents that those groups approve
+//! for. Anything else is not found, so that its existence is not given away either.
+
+mod ballot;
+mod entrance;
+mod listing;
+mod oversight;
+mod passes;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use permitslip_core::{Approver, Credential, Passkey, RequestId, Time};
+
+pub use ballot::Ballot;
+pub use entrance::{Challenge, Identity};
+pub use listing::{Filter, Page, Shelf};
+pub use oversight::{Case, Tally};
+use passes::Kind;
+
+use crate::{Active, Error, Gate, Request, Result};
+
+/// How long after signing in a person may add their first passkey.
+const FRESH: Duration = Duration::from_mins(10);
+
+/// One approver's view of the gate, as of one moment's approvers and policy.
+pub struct Desk {
+    gate: Gate,
+    active: Arc<Active>,
+    approver: Approver,
+    credential: Credential,
+    signed_in: Time,
+}
+
+impl Gate {
+    /// The desk of a session, unless that has ended or its person is no longer an approver.
+    pub async fn desk(&self, session: &str) -> Result<Option<Desk>> {
+        let pass =
+            Kind::Session.find(&mut *self.store.reader().await?, session, self.now()).await?;
+        let active = self.store.active().await?;
+        Ok(pass.and_then(|pass| {
+            let approver = active.authority().approver(&pass.name)?.clone();
+            let mut credentials = approver.credentials.iter();
+            let credential = credentials.find(|it| Some(it.id()) == pass.credential)?.clone();
+            Some(Desk { gate: self.clone(), active, approver, credential, signed_in: pass.issued })
+        }))
+    }
+
+    /// Ends a session.
+    pub async fn sign_out(&self, session: &str) -> Result<()> {
+        let session = session.to_owned();
+        self.store.write(session, |tx, it| Box::pin(tx.end_pass(Kind::Session, it))).await
+    }
+}
+
+impl Desk {
+    /// The person.
+    pub fn approver(&self) -> &Approver {
+        &self.approver
+    }
+
+    /// The policy, passports and approvers.
+    pub fn active(&self) -> &Active {
+        &self.active
+    }
+
+    /// The time by the gate's clock.
+    pub fn now(&self) -> Time {
+        self.gate.now()
+    }
+
+    /// One request.
+    pub async fn request(&self, id: RequestId) -> Result<Request> {
+        let request = self.gate.records().request(id).await?;
+        if self.sees(&request) { Ok(request) } else { Err(Error::not_found("request", id)) }
+    }
+
+    /// The request as the agent first made it, if this one is an edit.
+    pub async fn original(&self, request: &Request) -> Result<Option<Request>> {
+        let (mut next, mut first) = (request.replaces, None);
+        while let Some(id) = next {
+            next = first.insert(self.gate.records().request(id).await?).replaces;
+        }
+        Ok(first)
+    }
+
+    /// Replaces a request with one that has other arguments.
+    pub async fn amend(&self, id: RequestId, args: &str) -> Result<Request> {
+        self.gate.amend(self.request(id).await?.id, args, &self.approver.name).await
+    }
+
+    /// Adds the first passkey of a person who has just signed in. A stolen session must not be
+    /// enough for another, so that takes an invitation.
+    pub async fn add_passkey(&self, passkey: Passkey) -> Result<()> {
+        self.may_add_passkey()?;
+        let data = (self.approver.name.clone(), passkey);
+        self.gate
+            .store
+            .write(data, |tx, (name, passkey)| {
+                Box::pin(tx.add_passkey(name, passkey, "enrolled a passkey after signing in"))
+            })
+            .await
+    }
+
+    /// Checks that [`Desk::add_passkey`] would.
+    pub fn may_add_passkey(&self) -> Result<()> {
+        if !self.approver.credentials.iter().all(|it| matches!(it, Credential::Account(_))) {
+            Err(Error::NotAllowed("to add a passkey, ask for an invitation".into()))
+        } else if self.now().since(self.signed_in) > FRESH {
+            Err(Error::NotAllowed("to add a passkey, sign out and sign in again first".into()))
+        } else {
+            Ok(())
+        }
+    }
+
+    fn sees(&self, request: &Request) -> bool {
+        let rule = request.rule();
+        let wider = rule.widen.as_ref().filter(|_| rule.widens(request.asked) <= Some(self.now()));
+        rule.group.as_ref().is_none_or(|group| self.approver.is_in(group))
+            || wider.is_some_and(|it| self.approver.is_in(&it.group))
+    }
+}
