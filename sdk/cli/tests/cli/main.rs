@@ -5,6 +5,7 @@
 mod apply;
 mod approver;
 mod args;
+mod author;
 mod calls;
 mod init;
 mod operate;

@@ -5,6 +5,7 @@
 #![allow(clippy::expect_used, clippy::indexing_slicing, clippy::panic, clippy::unwrap_used)]
 
 mod jcs;
+mod oap;
 #[path = "../cli/runner.rs"]
 #[allow(dead_code, reason = "the command's own tests use the rest")]
 mod runner;

@@ -151,7 +151,7 @@ impl Part {
         }
     }
 
-    /// Flags match in any order or grouping, and shortened. Beside a program, a long flag and
+    /// Flags match in any order or grouping, cut short or drawn out. Beside a program, a long flag and
     /// its first letter stand for each other, as `--force` and `-f` mostly do.
     fn is_in(&self, words: &[String]) -> bool {
         let loose = !self.operands.is_empty();
@@ -160,7 +160,7 @@ impl Part {
             has_letter(*letter) || loose && long_flags(words).any(|flag| flag.starts_with(*letter))
         };
         let long = |flag: &String| {
-            long_flags(words).any(|it| flag.starts_with(it))
+            long_flags(words).any(|it| flag.starts_with(it) || it.starts_with(flag))
                 || loose && flag.starts_with(has_letter)
         };
         let operand = |glob: &Globs| {

@@ -3,12 +3,17 @@
 #![allow(clippy::expect_used, clippy::indexing_slicing, clippy::panic, clippy::unwrap_used)]
 
 mod args;
+mod decision;
 mod digest;
 mod json;
 mod json_properties;
 mod key;
+mod matchers;
 mod merkle;
+mod passport;
+mod rules;
 mod signed;
+mod stage;
 mod time;
 mod visible;
 

@@ -6,7 +6,7 @@ use permitslip_core::{ToolPolicy, Verdict};
 
 use crate::{call, file};
 
-const REFUND: &str = r#"
+pub const REFUND: &str = r#"
 [agents.bot]
 tools = ["refund"]
 limits.currency_limits.USD = { max_per_tx = 10000, daily_cap = 20000 }
@@ -64,4 +64,30 @@ fn a_stored_policy_reads_back_with_the_same_hash_and_rule() {
     let policy = &file(REFUND).tools["refund"];
     let stored = ToolPolicy::parse(policy.text()).unwrap();
     assert_eq!((stored.hash(), stored.approval()), (policy.hash(), policy.approval()));
+}
+
+#[test]
+fn an_agent_gains_no_other_tool_of_the_same_pack() {
+    let file = file(&format!("{REFUND}\n[tools.refund_all]\npack = 'finance.payment.refund.v1'"));
+    assert_eq!(call(&file, "refund_all", "{}").code, "oap.unknown_capability");
+    assert_eq!(call(&file, "unbound", "{}").code, "oap.unknown_capability");
+}
+
+#[test]
+fn a_binding_adds_rules_and_limits_to_a_built_in_pack() {
+    let file = file(
+        r#"
+        [agents.bot]
+        tools = ["fetch"]
+        limits = { allowed_domains = ["good.test"], max_url_length = 20 }
+
+        [tools.fetch]
+        pack = "web.fetch.v1"
+        rules = [{ condition = "len(url) > limits.max_url_length", deny_code = "shop.long_url" }]
+        "#,
+    );
+    let code = |url| call(&file, "fetch", &format!(r#"{{"url": "{url}"}}"#)).code;
+    assert_eq!(code("https://good.test/ab"), "oap.allowed");
+    assert_eq!(code("https://good.test/abc"), "shop.long_url");
+    assert_eq!(code("https://evil.test/abc"), "oap.domain_not_allowed");
 }

@@ -1,6 +1,11 @@
 //! Policy files, packs and decisions, through the public API.
 
+#![allow(clippy::expect_used, clippy::indexing_slicing, clippy::panic, clippy::unwrap_used)]
+
 mod bindings;
+mod cases;
+mod files;
+mod hold;
 mod packs;
 
 use std::path::Path;
@@ -8,13 +13,11 @@ use std::path::Path;
 use permitslip_core::{Args, Caller, Decision, Input, Standing, Time, Usage};
 use permitslip_gate::config::PolicyFile;
 
-#[cfg(test)]
 fn file(text: &str) -> PolicyFile {
     PolicyFile::parse(text, Path::new(".")).unwrap_or_else(|error| panic!("{error}"))
 }
 
 /// Runs `test` on a call by the agent `bot`.
-#[cfg(test)]
 fn with_input<T>(file: &PolicyFile, tool: &str, args: &str, test: impl FnOnce(Input) -> T) -> T {
     let passport = &file.passports["bot"];
     test(Input {

@@ -4,14 +4,15 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use permitslip_core::Verdict;
+use permitslip_core::{Args, Passport, Verdict};
 use permitslip_gate::author::{CaseResult, built_in_packs, lint, reference, run_cases};
+use serde_json::{Value, json};
 
 fn at_root(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").join(path)
 }
 
-pub fn all_cases() -> Vec<CaseResult> {
+fn all_cases() -> Vec<CaseResult> {
     run_cases(&at_root("policies/cases")).unwrap_or_else(|error| panic!("{error}"))
 }
 
@@ -102,4 +103,79 @@ fn the_message_of_a_rule_that_holds_has_all_its_values() {
 fn the_reference_page_is_fresh() {
     let page = fs::read_to_string(at_root("docs/packs.md")).unwrap().replace("\r\n", "\n");
     assert!(page == reference(), "run `permitslip policy list --markdown > docs/packs.md`");
+}
+
+/// Fields whose absence means that the action has no such part, or that a rule then does without.
+const GUARDED: [&str; 19] = [
+    // Without its pair, each of these leaves one value, which is checked as usual.
+    "domain",
+    "mcp_tool",
+    "path",
+    "to",
+    // The action has no such part.
+    "account_balance_usd",
+    "counterparty_id",
+    "data_timestamp",
+    "destination_jurisdiction",
+    "env",
+    "format",
+    "headers",
+    "metric_type",
+    "resource_attributes",
+    "shipping_country",
+    "args",
+    // The default is the harmless reading.
+    "include_pii",
+    "method",
+    "row_count",
+    "shell",
+];
+
+#[test]
+fn leaving_a_field_out_lifts_a_denial_only_where_the_pack_means_it_to() {
+    let mut lifted = BTreeSet::new();
+    for CaseResult { mut trial, decision, .. } in all_cases() {
+        let args = trial.args.value().as_object().unwrap().clone();
+        for field in args.keys().filter(|_| decision.verdict == Verdict::Deny) {
+            let mut fewer = args.clone();
+            fewer.remove(field);
+            trial.args = Args::parse(&json!(fewer).to_string()).unwrap();
+            if trial.decide().verdict != Verdict::Deny {
+                lifted.insert(format!("{} {field}", trial.tool));
+            }
+        }
+    }
+    assert_eq!(Vec::from_iter(lifted), GUARDED);
+}
+
+#[test]
+fn every_pack_decides_any_value_in_any_field_alike_each_time() {
+    let odd = [
+        json!(null),
+        json!(-1),
+        json!(1e300),
+        json!(u64::MAX),
+        json!("é\0"),
+        json!([[]]),
+        json!({ "id": 1 }),
+    ];
+    let mut cases = all_cases();
+    cases.dedup_by_key(|case| case.trial.policy.hash());
+    for CaseResult { trial, .. } in cases {
+        let schema = trial.policy.pack().unwrap().required_context.as_ref().unwrap();
+        let fields =
+            schema["properties"].as_object().unwrap().keys().map(|name| ("args", name.as_str()));
+        let limits = trial.policy.limits_read().into_iter().map(|name| ("limits", name));
+        for ((table, name), value) in
+            fields.chain(limits).flat_map(|it| odd.iter().map(move |value| (it, value)))
+        {
+            let mut whole: Value = json!(trial.passport.document());
+            whole["args"] = trial.args.value().clone();
+            whole[table][name] = value.clone();
+            let mut changed = trial.clone();
+            changed.args = Args::parse(&whole["args"].to_string()).unwrap();
+            changed.passport = Passport::parse(&whole.to_string()).unwrap();
+            assert_eq!(changed.decide(), changed.decide(), "{} {name} = {value}", trial.tool);
+        }
+    }
 }

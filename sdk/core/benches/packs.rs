@@ -1,0 +1,102 @@
+//! What a decision costs beside the Ed25519 signature that follows it.
+//!
+//! Each pack decides the base call of its cases, which passes every rule. Each matcher finds the
+//! last entry of a list of 10 and of 10,000. The run fails if a pack costs more than a signature.
+
+#![allow(clippy::expect_used, clippy::indexing_slicing, clippy::unwrap_used)]
+
+use std::hint::black_box;
+use std::process::ExitCode;
+use std::time::Instant;
+
+use ed25519_dalek::{Signer, SigningKey};
+use permitslip_core::{
+    Args, Binding, Caller, Input, Passport, Standing, Time, ToolPolicy, Usage, Verdict, decide,
+};
+use serde_json::{Value, json};
+
+const ROUNDS: usize = 101;
+const CALLS: u32 = 100;
+
+/// A condition, an entry and a value that it admits. `#` stands for the entry's number.
+const MATCHERS: [(&str, &str, &str); 8] = [
+    ("it in limits.list", "merchant-#", "merchant-#"),
+    ("listed(it, limits.list)", "merchant-#", "merchant-#"),
+    ("globbed(it, limits.list)", "team-#/*", "team-#/shop"),
+    ("host_listed(it, limits.list)", "*.shop-#.test", "https://api.shop-#.test/orders"),
+    ("path_listed(it, limits.list)", "/files/team-#", "/files/team-#/notes/a.txt"),
+    ("command_listed(it, limits.list)", "make job-#", "make job-# --quiet"),
+    ("not command_blocked(it, limits.list)", "job-# --force", "job-# --quiet"),
+    ("server_listed(it, limits.list)", "https://mcp.test/#", "https://mcp.test/#/issues"),
+];
+
+fn main() -> ExitCode {
+    println!("| Pack | µs | Signatures |\n|---|--:|--:|");
+    let mut dearest = 0f64;
+    for (id, text) in permitslip_policies::PACKS {
+        let path = format!("{}/../../policies/cases/{id}.toml", env!("CARGO_MANIFEST_DIR"));
+        let cases: Value = toml::from_str(&std::fs::read_to_string(path).unwrap()).unwrap();
+        let policy =
+            ToolPolicy::new("tool", Binding::default(), Some(toml::from_str(text).unwrap()));
+        let (micros, ratio) = measure(&policy.unwrap(), &cases["base"]);
+        println!("| `{id}` | {micros:.1} | {ratio:.2} |");
+        dearest = dearest.max(ratio);
+    }
+
+    println!("\n| Condition | Signatures, 10 entries | 10,000 entries |\n|---|--:|--:|");
+    for (condition, entry, value) in MATCHERS {
+        let binding =
+            Binding { deny_when: Some(format!("not ({condition})")), ..Binding::default() };
+        let policy = ToolPolicy::new("tool", binding, None).unwrap();
+        let [short, long] = [10, 10_000].map(|count| {
+            let list: Vec<_> = (1..=count).map(|n| entry.replace('#', &n.to_string())).collect();
+            let it = value.replace('#', &count.to_string());
+            measure(&policy, &json!({ "limits": { "list": list }, "args": { "it": it } })).1
+        });
+        println!("| `{condition}` | {short:.3} | {long:.3} |");
+    }
+    ExitCode::from(u8::from(dearest > 1.0))
+}
+
+/// Medians of a decision's microseconds and of its ratio to a signature. The two take turns, so
+/// other work on the machine slows both alike.
+fn measure(policy: &ToolPolicy, call: &Value) -> (f64, f64) {
+    let passport = json!({
+        "agent_id": "bot", "status": "active", "assurance_level": policy.min_assurance(),
+        "capabilities": policy.capabilities(), "limits": call["limits"],
+        "regions": call["passport"]["regions"],
+    });
+    let passport = &Passport::parse(&passport.to_string()).unwrap();
+    let read =
+        |key: &str| call.get(key).map_or(Args::empty(), |it| Args::parse(&it.to_string()).unwrap());
+    let input = Input {
+        tool: "tool",
+        args: &read("args"),
+        facts: &read("facts"),
+        caller: &Caller::agent("bot"),
+        passport: Some(Standing { passport, status: passport.status(), authentic: true }),
+        policy: Some(policy),
+        type_error: None,
+        now: call["now"].as_str().map_or(Time(0), |now| now.parse().unwrap()),
+    };
+    let (usage, key) = (Usage::default(), SigningKey::from_bytes(&[7; 32]));
+    let first = decide(&input, &usage);
+    assert_eq!(first.verdict, Verdict::Allow, "{}", first.message);
+    let round = |_| {
+        let decision = micros(|| decide(black_box(&input), &usage));
+        (decision, decision / micros(|| key.sign(black_box(&[0; 32]))))
+    };
+    let (times, ratios) = (0..ROUNDS).map(round).unzip();
+    (median(times), median(ratios))
+}
+
+fn micros<T>(work: impl Fn() -> T) -> f64 {
+    let start = Instant::now();
+    (0..CALLS).for_each(|_| drop(black_box(work())));
+    start.elapsed().as_secs_f64() * 1e6 / f64::from(CALLS)
+}
+
+fn median(mut values: Vec<f64>) -> f64 {
+    values.sort_by(f64::total_cmp);
+    values[values.len() / 2]
+}
