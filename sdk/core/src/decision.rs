@@ -291,10 +291,11 @@ fn map(mapping: &[(String, Mapped)], scope: Scope) -> Result<Value, Fault> {
 
 /// Models write null for a field that they leave out, and rules read it so too.
 fn validate(schema: &Validator, context: &Value) -> Result<(), Fault> {
-    if schema.is_valid(context) {
+    let fields = || context.as_object().into_iter().flatten();
+    if fields().all(|(_, value)| !value.is_null()) && schema.is_valid(context) {
         return Ok(());
     }
-    let given = context.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null());
+    let given = fields().filter(|(_, value)| !value.is_null());
     let given: Value = given.map(|(field, value)| (field, value.clone())).collect();
     schema.validate(&given).map_err(|error| describe(&error))
 }

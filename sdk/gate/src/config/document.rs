@@ -95,8 +95,10 @@ impl Document {
             toml::Value::Integer(number) => (*number).into(),
             toml::Value::Boolean(truth) => (*truth).into(),
             toml::Value::Datetime(time) => time.to_string().into(),
-            toml::Value::Float(number) => json::parse(&format!("{number:e}"))
-                .map_err(|_| self.error(path, None, "write a finite number".into()))?,
+            toml::Value::Float(number) => json::parse(&format!("{number:e}")).map_err(|_| {
+                let span = self.toml_span(&path.iter().map(String::as_str).collect::<Vec<_>>());
+                self.error_at(span, "write a finite number, or leave this out".into())
+            })?,
             toml::Value::Array(items) => {
                 let items = items.iter().enumerate().map(|(at, item)| below(at.to_string(), item));
                 items.collect::<Result<_, _>>()?

@@ -4,6 +4,7 @@
 
 mod bindings;
 mod cases;
+mod docs;
 mod files;
 mod hold;
 mod packs;

@@ -1,6 +1,6 @@
 //! The built-in packs, their cases and their reference page.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -105,35 +105,30 @@ fn the_reference_page_is_fresh() {
     assert!(page == reference(), "run `permitslip policy list --markdown > docs/packs.md`");
 }
 
-/// Fields whose absence means that the action has no such part, or that a rule then does without.
-const GUARDED: [&str; 19] = [
-    // Without its pair, each of these leaves one value, which is checked as usual.
-    "domain",
-    "mcp_tool",
-    "path",
-    "to",
-    // The action has no such part.
-    "account_balance_usd",
-    "counterparty_id",
-    "data_timestamp",
-    "destination_jurisdiction",
-    "env",
-    "format",
-    "headers",
-    "metric_type",
-    "resource_attributes",
-    "shipping_country",
-    "args",
-    // The default is the harmless reading.
-    "include_pii",
-    "method",
-    "row_count",
-    "shell",
-];
+/// The optional fields that some case is denied for. Without one, the action has no such part, or
+/// the rule falls back on a default or on the field's other name.
+const OPTIONAL: &str = "
+agent.session.create: active_session_count
+code.repository.merge: base_branch lines_removed
+data.export.create: export_type format include_pii
+data.file.read: file_size_mb path
+data.file.write: content create_dirs parent_exists path resulting_content_length
+data.report.ingest: metric_type
+deliverable.task.complete: output_content
+finance.payment.charge: shipping_country
+finance.payment.refund: already_refunded_minor order_currency order_total_minor
+finance.transaction.execute: counterparty_id
+governance.data.access: action_type data_timestamp destination_jurisdiction resource_attributes row_count
+legal.contract.review: client_tier contract_value contract_value_usd document_size_mb opposing_party_id
+mcp.tool.execute: mcp_tool
+messaging.message.send: mentions to
+system.command.execute: args env shell
+web.browser: domain screenshot submits_form url
+web.fetch: domain headers method";
 
 #[test]
 fn leaving_a_field_out_lifts_a_denial_only_where_the_pack_means_it_to() {
-    let mut lifted = BTreeSet::new();
+    let mut lifted = BTreeMap::<_, BTreeSet<_>>::new();
     for CaseResult { mut trial, decision, .. } in all_cases() {
         let args = trial.args.value().as_object().unwrap().clone();
         for field in args.keys().filter(|_| decision.verdict == Verdict::Deny) {
@@ -141,11 +136,13 @@ fn leaving_a_field_out_lifts_a_denial_only_where_the_pack_means_it_to() {
             fewer.remove(field);
             trial.args = Args::parse(&json!(fewer).to_string()).unwrap();
             if trial.decide().verdict != Verdict::Deny {
-                lifted.insert(format!("{} {field}", trial.tool));
+                lifted.entry(trial.tool.clone()).or_default().insert(format!(" {field}"));
             }
         }
     }
-    assert_eq!(Vec::from_iter(lifted), GUARDED);
+    let lines =
+        lifted.into_iter().map(|(pack, fields)| format!("\n{pack}:{}", String::from_iter(fields)));
+    assert_eq!(String::from_iter(lines), OPTIONAL);
 }
 
 #[test]
