@@ -1,0 +1,272 @@
+"""One call through the gate: ask, wait, run, report. Every door in this package is built on it.
+
+It is written once, as coroutines. Those of a `BlockingCall` never suspend, so `complete` runs them
+in the caller's thread with no event loop.
+"""
+
+import asyncio
+import inspect
+import json
+import math
+import time
+from collections.abc import Awaitable, Callable, Coroutine, Mapping
+from dataclasses import dataclass
+from typing import Any, Generic, NamedTuple, Protocol, TypeAlias, TypeVar
+
+from . import _native
+from ._caller import Caller
+from ._outcome import (
+    Done,
+    Failed,
+    InvalidArguments,
+    Outcome,
+    ToolError,
+    Unknown,
+    Waiting,
+    outcome_of,
+)
+from ._permit import Permit, running
+from ._types import Arguments, Reader, recorded, text_of, untyped
+
+T = TypeVar("T")
+
+Facts: TypeAlias = Callable[[dict[str, Any]], Mapping[str, Any] | Awaitable[Mapping[str, Any]]]
+"""Gives what the application knows about a call, from its arguments as JSON values."""
+
+_PAUSE = 0.25
+"""Seconds between two tries of a tool that is frozen, or whose `once_per` key is in use."""
+
+_LONGEST_WAIT = 3600.0
+
+
+class HasGate(Protocol):
+    _native: _native.Gate
+    namespace: str
+
+
+class Place(NamedTuple):
+    """Which call this is. Two calls with the same place, tool, arguments and caller are one."""
+
+    run: str
+    step: str
+    provider_id: str | None = None
+
+
+@dataclass(frozen=True)
+class Spec:
+    """What the gate is told about a tool."""
+
+    name: str
+    read: Reader = untyped
+    facts: Facts | None = None
+    idempotent: bool = False
+    lease: float | None = None
+
+
+@dataclass(frozen=True)
+class Ran(Generic[T]):
+    """The tool ran just now, and returned `value`."""
+
+    value: T
+    outcome: Done
+
+
+class Call:
+    """A call that waits in an event loop."""
+
+    def __init__(
+        self, gate: HasGate, spec: Spec, args: Arguments, caller: Caller, place: Place, **more: Any
+    ) -> None:
+        header = {
+            "run": {"namespace": gate.namespace, "workflow_id": place.run, "run_id": place.run},
+            "step": place.step,
+            "provider_id": place.provider_id,
+            "tool": spec.name,
+            "caller": caller,
+            "idempotent": spec.idempotent,
+            "lease": spec.lease,
+        }
+        self._gate, self._spec, self._caller = gate._native, spec, caller
+        self._ask = _native.Ask(text_of(header | more), text_of(args))
+        self._edited: str | None = None
+        self._typed: Any = None
+        self._ending = "null"
+
+    @property
+    def ending(self) -> dict[str, Any] | None:
+        """The gate's answer to the last report. There is none if another attempt may follow."""
+        ending: dict[str, Any] | None = json.loads(self._ending)
+        return ending
+
+    async def run(
+        self, tool: Callable[[Any], Awaitable[T]], wait: float | None
+    ) -> Ran[T] | Outcome | Waiting:
+        """Asks, and with a permit runs `tool` on the permit's arguments."""
+        answer = await self.authorize(wait)
+        return await self.attempt(answer, tool) if isinstance(answer, Permit) else answer
+
+    async def authorize(self, wait: float | None) -> Permit | Outcome | Waiting:
+        """Asks, and waits for approvers for `wait` seconds, or without one until they decide."""
+        end = math.inf if wait is None else time.monotonic() + wait
+        while True:
+            answer = await self.decide(on_temporal=False)
+            if isinstance(answer, Permit):
+                return answer
+            if "ended" in answer:
+                return outcome_of(answer["ended"])
+            request, left = answer.get("escalated", {}).get("request"), end - time.monotonic()
+            if left <= 0 and "busy" not in answer:
+                return Waiting(request)
+            if request:
+                await self._until(self._gate.wait(request, min(left, _LONGEST_WAIT)))
+            else:
+                await self._sleep(_PAUSE)
+
+    async def authorize_once(self) -> Permit | Outcome | Waiting:
+        """Waits to the end, for a call that nobody can make again. If its caller is cancelled or
+        interrupted, nobody should be asked to approve it any more."""
+        answer = await self.authorize(wait=0)
+        try:
+            return await self.authorize(wait=None) if isinstance(answer, Waiting) else answer
+        except (asyncio.CancelledError, KeyboardInterrupt, SystemExit):
+            await self.settle("the caller stopped waiting")
+            raise
+
+    async def decide(self, *, on_temporal: bool) -> Permit | dict[str, Any]:
+        """One decision, on facts that are read now."""
+        while True:
+            reading = json.dumps(await self._read(self._edited or self._ask.args))
+            job = self._gate.authorize(self._ask, self._edited, reading, on_temporal)
+            answer = await self._until(job)
+            if not isinstance(answer, str):
+                return Permit(answer, self._caller)
+            fields: dict[str, Any] = json.loads(answer)
+            if "edited" not in fields:
+                return fields
+            self._edited = fields["edited"]
+
+    async def attempt(
+        self, permit: Permit, tool: Callable[[Any], Awaitable[T]]
+    ) -> Ran[T] | Outcome:
+        """Runs the tool and reports. Any exception but a `ToolError` is recorded and passed on."""
+        reset = running.set(permit)
+        try:
+            value = await tool(self.typed(permit))
+        except BaseException as error:
+            outcome = await self.fail(permit, error)
+            if isinstance(error, ToolError):
+                return outcome
+            raise
+        finally:
+            running.reset(reset)
+        return Ran(value, await self.succeed(permit, value))
+
+    def typed(self, permit: Permit) -> Any:
+        """The permit's arguments as the tool's types."""
+        if permit.ran_with is None:
+            return self._typed
+        try:
+            return self._spec.read(permit.ran_with)
+        except InvalidArguments as cause:
+            raise ToolError.declined(f"after redaction, {cause}") from None
+
+    async def succeed(self, permit: Permit, value: object) -> Done:
+        text = recorded(self.record_of(value))
+        await self._finish(permit, self.kind_of_result(value), text)
+        return Done(text, permit.ran_with)
+
+    async def fail(self, permit: Permit, error: BaseException) -> Outcome:
+        kind = self.kind_of_error(error)
+        text = str(error) if isinstance(error, ToolError) else f"{type(error).__name__}: {error}"
+        text = text.encode(errors="replace").decode()
+        await self._finish(permit, kind, text)
+        if ending := self.ending:
+            return outcome_of(ending)
+        return Failed(text) if kind == "retry" else Unknown(permit.idempotency_key)
+
+    async def settle(self, reason: str) -> dict[str, Any]:
+        """Gives the call up, and withdraws its request."""
+        return dict(json.loads(await self._until(self._gate.settle(self._ask, reason))))
+
+    def record_of(self, value: Any) -> object:
+        """The part of a result that the store keeps."""
+        return value
+
+    def kind_of_result(self, value: Any) -> str:
+        """The report that a result stands for. A framework may fail by returning."""
+        return "done"
+
+    def kind_of_error(self, error: BaseException) -> str:
+        """The report that an exception stands for. A framework may know more of its own."""
+        return error.kind if isinstance(error, ToolError) else "unknown"
+
+    async def _read(self, text: str) -> dict[str, str]:
+        try:
+            self._typed = self._spec.read(text)
+            if self._spec.facts is None:
+                return {"facts": "{}"}
+            return {"facts": text_of(await self._facts(self._spec.facts, untyped(text)))}
+        except InvalidArguments as cause:
+            return {"invalid": str(cause)}
+        except Exception as cause:
+            return {"unavailable": f"{type(cause).__name__}: {cause}"}
+
+    async def _finish(self, permit: Permit, kind: str, text: str) -> None:
+        job = self._gate.finish(permit.idempotency_key, permit.attempt, kind, text)
+        self._ending = await self._until(job)
+
+    async def _facts(self, facts: Facts, args: dict[str, Any]) -> Any:
+        if inspect.iscoroutinefunction(facts):
+            return await facts(args)
+        found = await asyncio.to_thread(facts, args)
+        return await found if inspect.isawaitable(found) else found
+
+    async def _until(self, job: "_native.Job[T]") -> T:
+        return await job.future()
+
+    async def _sleep(self, seconds: float) -> None:
+        await asyncio.sleep(seconds)
+
+
+class BlockingCall(Call):
+    """A call that waits in its thread, without the GIL."""
+
+    async def _facts(self, facts: Facts, args: dict[str, Any]) -> Any:
+        found = facts(args)
+        if inspect.iscoroutine(found):
+            found.close()
+            raise TypeError("a blocking call cannot wait for async facts")
+        return found
+
+    async def _until(self, job: "_native.Job[T]") -> T:
+        return job.wait()
+
+    async def _sleep(self, seconds: float) -> None:
+        time.sleep(seconds)
+
+
+def complete(coroutine: Coroutine[Any, Any, T]) -> T:
+    """Runs a coroutine of a `BlockingCall`."""
+    try:
+        coroutine.send(None)
+    except StopIteration as end:
+        value: T = end.value
+        return value
+    raise RuntimeError("a blocking call cannot wait for an event loop")
+
+
+def for_model(answer: Ran[Any] | Outcome | Waiting) -> Any:
+    """The tool's own result if that tells the whole story, else a message."""
+    if isinstance(answer, Ran):
+        return answer.value if answer.outcome.ran_with is None else answer.outcome.message()
+    if isinstance(answer, Done) and answer.json is not None and answer.ran_with is None:
+        return answer.result
+    return answer.message()
+
+
+def value_of(answer: Ran[T] | Outcome | Waiting) -> Any:
+    """What a direct call returns or raises, once it has waited to the end."""
+    if isinstance(answer, Exception):
+        raise answer
+    assert not isinstance(answer, Waiting)
+    return answer.value if isinstance(answer, Ran) else answer.result

@@ -1,0 +1,151 @@
+"""How a call ends, and what a tool says when it fails."""
+
+import json
+from dataclasses import dataclass
+from typing import Any, Self, TypeAlias
+
+_OMITTED = {
+    "too_large": "its result is too large to return",
+    "erased": "its result has since been erased",
+}
+
+
+@dataclass(frozen=True)
+class Done:
+    """The tool did its work."""
+
+    json: str | None
+    """Its result as JSON text, unless `omitted` says why that is not at hand."""
+    ran_with: str | None = None
+    """The arguments that ran, as JSON text, if a redaction or an approver's edit changed them."""
+    omitted: str | None = None
+    """`too_large`, `erased`, `unreported` or `handed_over`."""
+
+    @property
+    def result(self) -> Any:
+        """The result as JSON values. If it was omitted, this raises `LookupError`."""
+        if self.json is None:
+            raise LookupError(self._omission())
+        return json.loads(self.json)
+
+    def message(self) -> str:
+        """What to tell the model."""
+        result = f"Done: {self._omission()}." if self.json is None else self.json
+        return result if self.ran_with is None else f"{result}\n{changed(self.ran_with)}"
+
+    def _omission(self) -> str:
+        why = _OMITTED.get(self.omitted or "", "its result was not recorded")
+        return f"the tool finished, and {why}"
+
+
+@dataclass(unsafe_hash=True)
+class Refused(Exception):
+    """The tool did not run: the call was denied, rejected or withdrawn, or it expired."""
+
+    code: str
+    """A stable code, such as `permitslip.rejected` or `oap.limit_exceeded`."""
+    reason: str
+
+    def message(self) -> str:
+        """What to tell the model."""
+        return f"Refused, so nothing was done: {self}"
+
+    def __str__(self) -> str:
+        return f"{self.reason} ({self.code})"
+
+
+@dataclass(unsafe_hash=True)
+class Failed(Exception):
+    """The tool ran and failed."""
+
+    error: str
+
+    def message(self) -> str:
+        """What to tell the model."""
+        return f"Failed: {self}"
+
+    def __str__(self) -> str:
+        return self.error
+
+
+@dataclass(unsafe_hash=True)
+class Unknown(Exception):
+    """The tool started and never reported. A person must find out, and resolve the call."""
+
+    call: str
+
+    def message(self) -> str:
+        """What to tell the model."""
+        return f"Unknown: {self}"
+
+    def __str__(self) -> str:
+        return (
+            "the tool started and did not report, so it may have had its effect. "
+            f"Do not try it again. A person must check call {self.call}."
+        )
+
+
+Outcome: TypeAlias = Done | Refused | Failed | Unknown
+
+
+@dataclass(frozen=True)
+class Waiting:
+    """The call has not ended. Make it again, with the same run and step, to see how it stands."""
+
+    request: str | None
+    """The request that waits for votes. Without one, an operator has frozen the tool."""
+
+    def message(self) -> str:
+        """What to tell the model or the user."""
+        why = f"request {self.request} needs approval" if self.request else "the tool is frozen"
+        return f"Waiting, and nothing was done yet: {why}."
+
+
+class ToolError(Exception):
+    """A tool's failure, with what is known about its effect.
+
+    Any other exception says nothing about the effect, so it leaves the call's outcome unknown.
+    """
+
+    kind = "failed"
+
+    @classmethod
+    def retry(cls, cause: str) -> Self:
+        """Nothing happened, and another attempt may succeed."""
+        return cls._of("retry", cause)
+
+    @classmethod
+    def declined(cls, cause: str) -> Self:
+        """Nothing happened, and no attempt will succeed. The call's budget is given back."""
+        return cls._of("declined", cause)
+
+    @classmethod
+    def failed(cls, cause: str) -> Self:
+        """It failed for good, perhaps half done. The call's budget stays used."""
+        return cls(cause)
+
+    @classmethod
+    def _of(cls, kind: str, cause: str) -> Self:
+        error = cls(cause)
+        error.kind = kind
+        return error
+
+
+class InvalidArguments(Exception):
+    """Raised by a facts function when the arguments name nothing. The call is denied."""
+
+
+def outcome_of(ending: dict[str, Any]) -> Outcome:
+    """Reads the gate's `Ending`."""
+    match ending:
+        case {"done": {"result": result} as done}:
+            return Done(result.get("Ok"), done.get("ran_with"), result.get("Err"))
+        case {"refused": why}:
+            return Refused(why["code"], why["message"])
+        case {"failed": error}:
+            return Failed(error)
+    return Unknown(ending["unknown"])
+
+
+def changed(args: str) -> str:
+    return f"The arguments were changed before the tool ran, to: {args}"

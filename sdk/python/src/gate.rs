@@ -1,0 +1,156 @@
+//! A gate that opens when it is first used, so that a module can hold one before a fork.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use permitslip_core::{Role, Time};
+use permitslip_gate::{self as gate, Attempt, Courier, Letter, Report, Setup, protocol};
+use pyo3::exceptions::PyValueError;
+use pyo3::prelude::*;
+use pyo3_async_runtimes::{TaskLocals, into_future_with_locals};
+use tokio::sync::OnceCell;
+
+use crate::call::{self, Ask, seconds};
+use crate::job::{Answer, Job};
+use crate::verify::{self, Intent};
+use crate::{raised, read};
+
+/// The gate of one project.
+#[pyclass(frozen, module = "permitslip._native")]
+pub struct Gate(Arc<Lazy>);
+
+struct Lazy {
+    /// Without a policy file to apply, the project is this folder.
+    folder: PathBuf,
+    policy: Option<PathBuf>,
+    gate: OnceCell<gate::Gate>,
+}
+
+/// Hands each letter to a coroutine function, in its own event loop.
+struct Signals {
+    namespace: String,
+    send: Py<PyAny>,
+    locals: TaskLocals,
+}
+
+#[pymethods]
+impl Gate {
+    #[new]
+    fn new(policy: Option<PathBuf>) -> PyResult<Self> {
+        let (folder, gate) = (std::env::current_dir()?, OnceCell::new());
+        Ok(Self(Arc::new(Lazy { policy: policy.map(|it| folder.join(it)), folder, gate })))
+    }
+
+    fn public_keys(&self) -> Job {
+        Job::new(self.with(|gate| async move {
+            let active = gate.records().active().await?;
+            Ok(active.authority().public_keys(Role::Gate).collect::<Vec<_>>())
+        }))
+    }
+
+    fn authorize(
+        &self,
+        ask: &Ask,
+        edited: Option<String>,
+        reading: &str,
+        on_temporal: bool,
+    ) -> PyResult<Job> {
+        let (lazy, ask, known) = (self.0.clone(), ask.0.clone(), (edited, read("facts", reading)?));
+        Job::spawn(async move { call::authorize(lazy.get().await?, ask, known, on_temporal).await })
+    }
+
+    fn wait(&self, request: &str, patience: f64) -> PyResult<Job> {
+        let (request, patience) = (id(request)?, seconds(patience)?);
+        Ok(Job::new(self.with(move |gate| async move { gate.wait(request, patience).await })))
+    }
+
+    fn finish(&self, call: &str, number: u32, kind: &str, text: String) -> PyResult<Job> {
+        let report = match kind {
+            "done" => Report::Done(text),
+            "retry" => Report::Retry(text),
+            "declined" => Report::Declined(text),
+            "failed" => Report::Failed(text),
+            "handed_over" => Report::HandedOver,
+            _ => Report::Unknown(text),
+        };
+        let attempt = Attempt { call: id(call)?, number };
+        Job::spawn(self.with(move |gate| async move { gate.finish(attempt, report).await }))
+    }
+
+    fn settle(&self, ask: &Ask, reason: String) -> PyResult<Job> {
+        let ask = ask.0.clone();
+        Job::spawn(self.with(|gate| async move { gate.settle(&ask, &reason).await }))
+    }
+
+    fn advance(&self, request: &str, event: &str, time: i64) -> PyResult<Job> {
+        let (request, event, time) = (id(request)?, read("event", event)?, Time(time));
+        Ok(Job::new(self.with(move |gate| async move { gate.advance(request, event, time).await })))
+    }
+
+    fn is_frozen(&self, tool: String) -> Job {
+        Job::new(self.with(|gate| async move {
+            Ok(gate.records().active().await?.authority().is_frozen(&tool))
+        }))
+    }
+
+    fn ending(&self, call: &str) -> PyResult<Job> {
+        let call = id(call)?;
+        Ok(Job::new(self.with(move |gate| async move { gate.records().ending(call).await })))
+    }
+
+    fn redeem(&self, permit: &str, intent: &Intent) -> PyResult<Job> {
+        let (permit, intent) = (verify::signed(permit)?, intent.clone());
+        Job::spawn(self.with(|gate| async move {
+            gate.redeem(&permit, &intent.borrowed()).await.map(|it| verify::summary(&it))
+        }))
+    }
+
+    fn deliver(&self, py: Python<'_>, namespace: String, send: Py<PyAny>) -> PyResult<Job> {
+        let locals = TaskLocals::with_running_loop(py)?.copy_context(py)?;
+        let (lazy, signals) = (self.0.clone(), Signals { namespace, send, locals });
+        Ok(Job::new(async move { match lazy.get().await?.deliver(&signals).await {} }))
+    }
+}
+
+impl Gate {
+    fn with<T, F, W>(&self, work: W) -> impl Future<Output = PyResult<Answer>> + use<T, F, W>
+    where
+        T: serde::Serialize,
+        F: Future<Output = gate::Result<T>>,
+        W: FnOnce(gate::Gate) -> F,
+    {
+        let lazy = self.0.clone();
+        async move { Ok(Answer::json(&work(lazy.get().await?).await.map_err(raised)?)) }
+    }
+}
+
+impl Lazy {
+    async fn get(&self) -> PyResult<gate::Gate> {
+        let open = || async {
+            match &self.policy {
+                Some(policy) => gate::Gate::open(policy).await,
+                None => Setup::from_env(&self.folder).connect().await,
+            }
+        };
+        self.gate.get_or_try_init(open).await.cloned().map_err(raised)
+    }
+}
+
+impl Courier for Signals {
+    fn channel(&self) -> String {
+        protocol::channel(&self.namespace)
+    }
+
+    async fn send(&self, letter: &Letter) -> Result<(), String> {
+        let sending = Python::attach(|py| {
+            let coroutine = self.send.bind(py).call1((&letter.address, &letter.text))?;
+            into_future_with_locals(&self.locals, coroutine)
+        });
+        let sent = async { sending?.await.map(drop) };
+        sent.await.map_err(|cause: PyErr| cause.to_string())
+    }
+}
+
+fn id<T: std::str::FromStr>(text: &str) -> PyResult<T> {
+    text.parse().map_err(|_| PyValueError::new_err(format!("{text:?} is not an id")))
+}

@@ -1,0 +1,47 @@
+"""What the scenarios need of a door. Each file in `drivers/` has a class `Driver` of this kind."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any
+
+from stage import Stage
+
+AGENT, USER = "support", "customer-7"
+
+
+@dataclass(frozen=True)
+class Turn:
+    """How far an agent got with one call of `refund`."""
+
+    told: str | None
+    """What the model was told, or the error that ended the run. `None` while the call waits."""
+    saved: Any = None
+    """What the application keeps, to resume from."""
+
+
+class Door(ABC):
+    """An agent whose one tool, `refund(cents, note, quirk)`, is `stage.bank.pay` behind a gate.
+
+    A driver is ready when it is made. The tool runs only while `ask` or `resume` does.
+    """
+
+    learns_outcomes = True
+    """Whether the gate hears how the tool ended. A hook's gate does not."""
+
+    def __init__(self, stage: Stage) -> None:
+        self.stage = stage
+
+    @abstractmethod
+    def ask(self, args: dict[str, Any]) -> Turn:
+        """Has the model of `AGENT`, acting for `USER`, make a new call in a new run."""
+
+    @abstractmethod
+    def resume(self, saved: Any, *, args: dict[str, Any] | None = None, user: str = USER) -> Turn:
+        """Goes on from a saved state, with the framework's own flag set to "approved".
+
+        The same state may be resumed twice. With `args`, something has changed the call's
+        arguments since it was saved; with `user`, somebody else resumes it.
+        """
+
+    def close(self) -> None:  # noqa: B027
+        """Stops whatever the driver started."""
