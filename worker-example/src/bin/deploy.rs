@@ -37,8 +37,9 @@ impl Release {
 }
 
 #[tokio::main]
-async fn main() -> Result<(), Box<dyn std::error::Error>> {
-    let (connection, settings) = ClientOptions::load_from_config(Default::default())?;
+async fn main() -> anyhow::Result<()> {
+    let (connection, settings) = ClientOptions::load_from_config(Default::default())
+        .map_err(|error| anyhow::anyhow!("Temporal's settings: {error}"))?;
     let client = Client::connect(connection, settings).await?;
     let mut options = WorkerOptions::new("releases").register_workflow::<Release>()?.build();
 
