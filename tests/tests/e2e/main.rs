@@ -5,3 +5,4 @@
 mod calls;
 mod outcomes;
 mod servers;
+mod testbed;
