@@ -1,6 +1,6 @@
 //! What tests expect of an outcome.
 
-use permitslip::Outcome;
+use permitslip::{CallId, Outcome};
 
 #[track_caller]
 pub fn receipt(outcome: &Outcome) -> String {
@@ -12,4 +12,16 @@ pub fn receipt(outcome: &Outcome) -> String {
 pub fn code(outcome: &Outcome) -> &str {
     let Outcome::Refused(why) = outcome else { panic!("not refused: {outcome:?}") };
     &why.code
+}
+
+#[track_caller]
+pub fn failure(outcome: &Outcome) -> String {
+    let Outcome::Failed(error) = outcome else { panic!("not failed: {outcome:?}") };
+    error.to_string()
+}
+
+#[track_caller]
+pub fn unknown(outcome: &Outcome) -> CallId {
+    let Outcome::Unknown(call) = outcome else { panic!("not unknown: {outcome:?}") };
+    *call
 }
