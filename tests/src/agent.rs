@@ -12,7 +12,7 @@ use temporalio_macros::{workflow, workflow_methods};
 use temporalio_sdk::workflows::join_all;
 use temporalio_sdk::{ActivityOptions, WorkflowContext, WorkflowResult};
 
-use crate::Quirk;
+use crate::{Payments, Quirk, Refund};
 
 /// Carries out a [`Plan`]. It gives the outcomes also when it is cancelled.
 #[workflow]
@@ -47,6 +47,8 @@ pub struct Step {
     /// Zero means no limit.
     pub attempts: u32,
     pub task_queue: Option<String>,
+    /// Whether it is made with [`ToolCall::activity`].
+    pub is_activity: bool,
 }
 
 impl Plan {
@@ -91,6 +93,7 @@ impl Step {
             heartbeat: None,
             attempts: 0,
             task_queue: None,
+            is_activity: false,
         }
     }
 
@@ -102,6 +105,11 @@ impl Step {
     /// A call that its tool handles badly.
     pub fn quirky(tool: &str, cents: u64, quirk: Quirk) -> Self {
         Self::new(tool, json!({ "cents": cents, "quirk": quirk }))
+    }
+
+    /// The same arguments for the existing activity [`Payments::refund`].
+    pub fn by_activity(self) -> Self {
+        Self { is_activity: true, ..self }
     }
 
     /// The step's timeouts and task queue, with quick retries.
@@ -119,7 +127,12 @@ impl Step {
 
     fn call(&self) -> ToolCall {
         let args = self.args.replace("{pad}", &"x".repeat(self.pad));
-        let call = ToolCall::new(&self.tool, args).options(self.options());
+        let call = if self.is_activity {
+            let refund: Refund = serde_json::from_str(&args).expect("a refund");
+            ToolCall::activity(Payments::refund, refund, self.options())
+        } else {
+            ToolCall::new(&self.tool, args).options(self.options())
+        };
         self.provider_id.iter().fold(call, ToolCall::provider_id)
     }
 }

@@ -5,6 +5,7 @@
 
 mod agent;
 mod bank;
+mod payments;
 mod postgres;
 mod rig;
 mod run;
@@ -17,6 +18,7 @@ use tokio::sync::OnceCell;
 
 pub use agent::{Agent, Plan, Step};
 pub use bank::{Bank, Quirk, Refund, RefundTool};
+pub use payments::{PAYMENTS_POLICY, Payments};
 pub use postgres::Postgres;
 pub use rig::{POLICY, Rig};
 pub use run::Run;

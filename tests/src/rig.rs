@@ -75,6 +75,7 @@ impl Rig {
             store: setup.store,
             bank: Bank(folder.path().into()),
             clock: setup.clock,
+            converter: Default::default(),
         };
         Self { gate: kit.gate(), kit, client: site.client().await, site, _folder: folder }
     }

@@ -10,6 +10,7 @@ use permitslip::gate::{Clock, Setup};
 use permitslip::{Gate, Tools};
 use serde::{Deserialize, Serialize};
 use temporalio_client::{Client, ClientOptions, ConnectionOptions, Url};
+use temporalio_common::data_converters::DataConverter;
 use temporalio_common::worker::WorkerDeploymentOptions;
 use temporalio_sdk::{Runtime, WorkerOptions};
 use tokio::sync::oneshot;
@@ -32,6 +33,9 @@ pub struct Site {
     /// The gate's clock. A skip reaches the workers of this process only.
     #[serde(skip)]
     pub clock: Clock,
+    /// How the clients of this process encode payloads.
+    #[serde(skip)]
+    pub converter: DataConverter,
 }
 
 /// A worker on a thread and a runtime of its own. Dropping it ends it with no goodbye.
@@ -47,7 +51,7 @@ impl Site {
     /// A new client of the namespace `default`.
     pub async fn client(&self) -> Client {
         let url = Url::parse(&format!("http://{}", self.address)).expect("an address");
-        let options = ClientOptions::new("default").build();
+        let options = ClientOptions::new("default").data_converter(self.converter.clone()).build();
         Client::connect(ConnectionOptions::new(url).build(), options).await.expect("Temporal")
     }
 
@@ -59,11 +63,12 @@ impl Site {
         setup.connect().await.expect("the gate")
     }
 
-    /// The tools `refund` and `transfer`.
+    /// The tools `refund` and `transfer`, and the activity `Payments::refund`.
     pub async fn tools(&self) -> Tools {
         Tools::new(self.gate().await)
-            .add("refund", RefundTool::<false>(self.bank.clone()))
+            .add_listed("refund", RefundTool::<false>(self.bank.clone()))
             .add("transfer", RefundTool::<true>(self.bank.clone()))
+            .add_activity(self.refund_activity())
     }
 
     /// The options of a worker that runs nothing yet.

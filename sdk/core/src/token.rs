@@ -105,13 +105,18 @@ impl Token {
         self.claims.key_id
     }
 
+    /// Checks that `secret` made this token, for whichever call.
+    pub fn claims(&self, secret: &ServerSecret) -> Result<&Claims, TokenError> {
+        if self.claims.key_id != secret.id() {
+            return Err(TokenError::OtherSecret(self.claims.key_id));
+        }
+        secret.mac(&self.claims).verify_slice(&self.tag.0).map_err(|_| TokenError::BadTag)?;
+        Ok(&self.claims)
+    }
+
     /// Checks that `secret` made this token for `call`. Its expiry is the caller's to judge.
     pub fn verify(&self, secret: &ServerSecret, call: &Call) -> Result<&Claims, TokenError> {
-        let Self { claims, salt, tag } = self;
-        if claims.key_id != secret.id() {
-            return Err(TokenError::OtherSecret(claims.key_id));
-        }
-        secret.mac(claims).verify_slice(&tag.0).map_err(|_| TokenError::BadTag)?;
+        let (claims, salt) = (self.claims(secret)?, &self.salt);
         match claims.subject.differs_from(call, salt) {
             Some(part) => Err(TokenError::OtherCall(part)),
             None if claims.principal_hash == salt.hide_text(call.caller.principal()) => Ok(claims),

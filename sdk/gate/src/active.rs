@@ -4,10 +4,12 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use permitslip_core::{
-    Args, Authority, Call, Fault, Input, Passport, PublicKey, Role, Standing, Time, ToolPolicy,
+    Args, Authority, Call, Caller, Fault, Input, Passport, PublicKey, Role, Standing, Time,
+    ToolPolicy, screen,
 };
 use sqlx::AnyConnection;
 
+use crate::dispatch::INVALID;
 use crate::store::entries;
 use crate::{Error, Result};
 
@@ -43,6 +45,16 @@ impl Active {
         let (passport, authentic) = self.passports.get(agent)?;
         let status = self.authority.hold(agent).unwrap_or(passport.status());
         Some(Standing { passport, status, authentic: *authentic })
+    }
+
+    /// Whether some call of this tool could run for `caller`: nothing before its arguments denies it.
+    pub fn may_use(&self, caller: &Caller, tool: &str, now: Time) -> bool {
+        let (args, passport) = (&Args::empty(), self.standing(&caller.agent));
+        let policy = self.tools.get(tool).map(|it| &**it);
+        let input =
+            Input { tool, args, facts: args, caller, passport, policy, type_error: Some(""), now };
+        policy.is_some_and(ToolPolicy::observed)
+            || screen(&input).is_err_and(|it| it.code == INVALID)
     }
 
     /// What a decision on `call` reads, were it to run with `args`.

@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
-use permitslip_core::{Args, Closed, Edit, Input, Reading, RequestId, Time, screen};
+use permitslip_core::{Args, Body, Closed, Edit, Input, Reading, RequestId, Time, screen};
 use serde::de::DeserializeOwned;
 
 use crate::ask::typed;
 use crate::dispatch::{Dispatch, INVALID};
-use crate::store::calls::{self, Lookup};
+use crate::store::calls::{self, CallRow, Lookup};
 use crate::store::{Tx, entries};
-use crate::{Ask, Ending, Error, Facts, FactsError, Gate, Permit, Result, ending};
+use crate::{Ask, Attempt, Ending, Error, Facts, FactsError, Gate, Permit, Result, ending};
 
 /// The gate's answer to one dispatch.
 #[derive(Debug)]
@@ -89,6 +89,9 @@ impl Tx {
         if let Some(ending) = ending::of(&mut self.db, &row).await? {
             return Ok(Ok(Authorized::Ended(ending)));
         }
+        if let Some(permit) = self.undelivered(&row, ask).await? {
+            return Ok(Ok(Authorized::Run(Box::new(permit))));
+        }
         if !row.progress.open.is_empty() && !ask.idempotent {
             return Ok(Ok(Authorized::Ended(self.leave_unknown(&mut row).await?)));
         }
@@ -131,5 +134,27 @@ impl Tx {
             ask.provider_id.as_ref().map(|id| id.chars().take(Ask::MAX_NAME).collect());
         let reading = Reading { edited: edit.cloned(), provider_id, ..Reading::default() };
         Dispatch { tx: self, ask, input, row, reading, request }.decide(unknown_twin).await.map(Ok)
+    }
+
+    /// The open permit that names this very executor, if the reply that carried it was lost. It fits
+    /// one scheduling of one activity, so handing it out again cannot run anything twice.
+    async fn undelivered<A: DeserializeOwned>(
+        &mut self,
+        row: &CallRow,
+        ask: &Ask,
+    ) -> Result<Option<Permit<A>>> {
+        if ask.executor.is_none() || row.progress.open.is_empty() {
+            return Ok(None);
+        }
+        for record in entries::of_call(&mut self.db, row.id).await? {
+            if let (Body::Permit(grant), Some(shown)) = (&record.entry.body, record.disclosure())
+                && grant.executor == ask.executor
+                && row.progress.open.contains(&grant.approved_for.attempt)
+            {
+                let attempt = Attempt { call: row.id, number: grant.approved_for.attempt };
+                return Permit::new(attempt, record.signed.clone(), shown.clone()).map(Some);
+            }
+        }
+        Ok(None)
     }
 }

@@ -2,8 +2,8 @@
 
 use permitslip_core::{
     Approval, ApprovalRule, ApprovedFor, Body, CallId, Claims, Closed, Decided, Decision, Detail,
-    Disclosure, Grant, Input, Poll, Reading, RequestId, Role, Screened, SignedPermit, Time, Token,
-    TokenError, Verdict, screen,
+    Disclosure, Grant, Input, Poll, Reading, RequestId, Role, Screened, Time, Token, TokenError,
+    Verdict, screen,
 };
 use serde::de::DeserializeOwned;
 
@@ -141,18 +141,16 @@ impl Dispatch<'_> {
             executor: self.ask.executor.clone(),
             not_enforced,
         };
-        let Disclosure { args, facts, caller, salt, .. } = disclosure.clone();
+        let shown = disclosure.clone();
         let (index, entry) =
             self.tx.append(Body::Permit(grant), Some(Detail::Decision(disclosure))).await?;
         self.row.progress.attempts = number;
-        self.row.progress.changed_args = (args != self.ask.call.args).then_some(index);
+        self.row.progress.changed_args = (shown.args != self.ask.call.args).then_some(index);
         self.row.progress.open.push(number);
         self.row.due = Some(due);
         self.tx.save_call(&self.row).await?;
-        let (typed, attempt) =
-            (typed(&args).map_err(Error::Invalid)?, Attempt { call: self.row.id, number });
-        let signed = SignedPermit { caller, entry, salt };
-        Ok(Authorized::Run(Box::new(Permit { typed, args, facts, attempt, signed })))
+        let attempt = Attempt { call: self.row.id, number };
+        Ok(Authorized::Run(Box::new(Permit::new(attempt, entry, shown)?)))
     }
 
     /// Lets the call run as it was asked, and records what would have been decided.

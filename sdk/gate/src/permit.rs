@@ -1,7 +1,11 @@
 //! The capability to run a tool once.
 
-use permitslip_core::{Args, CallId, Caller, SignedPermit};
+use permitslip_core::{Args, CallId, Caller, Disclosure, SignedEntry, SignedPermit};
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+
+use crate::ask::typed;
+use crate::{Error, Result};
 
 /// Allows one attempt of one call. It exists only once its ledger entry is committed.
 ///
@@ -55,6 +59,16 @@ pub struct Attempt {
 }
 
 impl<A> Permit<A> {
+    pub(crate) fn new(attempt: Attempt, entry: SignedEntry, shown: Disclosure) -> Result<Self>
+    where
+        A: DeserializeOwned,
+    {
+        let Disclosure { args, facts, caller, salt, .. } = shown;
+        let (typed, signed) =
+            (typed(&args).map_err(Error::Invalid)?, SignedPermit { caller, entry, salt });
+        Ok(Self { typed, args, facts, attempt, signed })
+    }
+
     /// The arguments that were checked.
     pub fn args(&self) -> &A {
         &self.typed

@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use futures::TryStreamExt;
-use permitslip_core::{Run, json};
-use permitslip_gate::{Advanced, Ask, Ending, Omitted, Refusal};
+use permitslip_core::{CallId, Caller, Run, json};
+use permitslip_gate::{Advanced, Ask, Ending, Error, Omitted, Refusal, Report};
 use temporalio_client::UntypedWorkflow;
 use temporalio_common::data_converters::{ActivitySerializationContext, SerializationContextData};
 use temporalio_common::protos::temporal::api::history::v1::history_event::Attributes;
@@ -13,9 +13,9 @@ use temporalio_macros::activities;
 use temporalio_sdk::ApplicationFailure;
 use temporalio_sdk::activities::{ActivityContext, ActivityError};
 
-use crate::Tools;
 use crate::courier::Running;
-use crate::protocol::{Advance, DISPATCH, Dispatch, Dispatched, MAX_PAYLOAD, Settle};
+use crate::protocol::{Advance, DISPATCH, Dispatch, Dispatched, Finish, MAX_PAYLOAD, Settle};
+use crate::{ToolSpec, Tools, failure};
 
 pub(crate) struct Activities {
     pub tools: Tools,
@@ -51,7 +51,8 @@ impl Activities {
         let Some(step) = step else {
             return Ok(Ending::Refused(Refusal::new(Refusal::WITHDRAWN, reason)));
         };
-        Ok(within_limit(self.tools.gate.settle(&ask(&ctx, &step, dispatch), &reason).await?))
+        let settled = self.tools.gate.settle(&ask(&ctx, &step, dispatch), &reason).await;
+        settled.map(within_limit).map_err(failure::of_gate)
     }
 
     /// Fails for as long as the tool is frozen. Temporal's retries add nothing to the history.
@@ -61,11 +62,11 @@ impl Activities {
         _ctx: ActivityContext,
         tool: String,
     ) -> Result<(), ActivityError> {
-        if self.tools.gate.records().active().await?.authority().is_frozen(&tool) {
-            return Err(ApplicationFailure::new(
+        let active = self.tools.gate.records().active().await.map_err(failure::of_gate)?;
+        if active.authority().is_frozen(&tool) {
+            return Err(failure::not_yet(
                 "the tool is frozen; `permitslip thaw` lets its calls go on",
-            )
-            .into());
+            ));
         }
         Ok(())
     }
@@ -76,7 +77,52 @@ impl Activities {
         _ctx: ActivityContext,
         input: Advance,
     ) -> Result<Advanced, ActivityError> {
-        Ok(self.tools.gate.advance(input.request, input.event, input.time).await?)
+        let Advance { request, event, time } = input;
+        self.tools.gate.advance(request, event, time).await.map_err(failure::of_gate)
+    }
+
+    #[activity(name = "permitslip.finish.v1")]
+    pub(crate) async fn finish(
+        self: Arc<Self>,
+        ctx: ActivityContext,
+        input: Finish,
+    ) -> Result<Option<Ending>, ActivityError> {
+        // After a reset, what this run saw says nothing of what the run before did with the permit.
+        let is_own = ctx.info().workflow_run_id.as_ref() == Some(&input.run_id);
+        let report = match input.report {
+            Report::Retry(cause) | Report::Declined(cause) if !is_own => Report::Unknown(cause),
+            report => report,
+        };
+        let finished = self.tools.gate.finish(input.attempt, report).await;
+        Ok(finished.map_err(failure::of_gate)?.map(within_limit))
+    }
+
+    /// Fails for as long as the outcome is unknown, so that Temporal's retries do the waiting.
+    #[activity(name = "permitslip.resolution.v1")]
+    pub(crate) async fn resolution(
+        self: Arc<Self>,
+        _ctx: ActivityContext,
+        call: CallId,
+    ) -> Result<Ending, ActivityError> {
+        match self.tools.gate.records().ending(call).await {
+            Ok(None | Some(Ending::Unknown(_))) => {
+                Err(failure::not_yet("the outcome is still unknown"))
+            }
+            Ok(Some(ending)) => Ok(within_limit(ending)),
+            Err(error @ Error::NotFound { .. }) => {
+                Err(ApplicationFailure::non_retryable(error).into())
+            }
+            Err(error) => Err(failure::of_gate(error)),
+        }
+    }
+
+    #[activity(name = "permitslip.tools.v1")]
+    pub(crate) async fn list(
+        self: Arc<Self>,
+        _ctx: ActivityContext,
+        caller: Caller,
+    ) -> Result<Vec<ToolSpec>, ActivityError> {
+        self.tools.list(&caller).await.map_err(failure::of_gate)
     }
 }
 
@@ -87,9 +133,8 @@ fn ask(ctx: &ActivityContext, step: &str, input: Dispatch) -> Ask {
     let run = Run { namespace: info.namespace.clone(), run_id: input.run_id, workflow_id };
     let mut ask = Ask::new(run, step, &input.tool, &input.args, input.caller);
     (ask.token, ask.provider_id) = (input.token, input.provider_id);
-    if let Some(deadline) = info.deadline {
-        ask.lease = deadline.duration_since(SystemTime::now()).unwrap_or_default();
-    }
+    let left = info.deadline.map(|it| it.duration_since(SystemTime::now()).unwrap_or_default());
+    ask.lease = input.timeout.or(left).unwrap_or(ask.lease);
     ask
 }
 

@@ -14,7 +14,7 @@ use temporalio_sdk::{
 };
 
 use crate::activities::Activities;
-use crate::call::{bookkeeping, now};
+use crate::flight::{bookkeeping, now};
 use crate::protocol::{Advance, Waiting};
 
 /// A signal larger than this is no vote.

@@ -39,21 +39,30 @@
 //! ```
 
 mod activities;
+mod activity_tool;
 mod approval;
 mod call;
 mod courier;
+mod failure;
+mod flight;
+mod guard;
+mod handover;
+mod input;
 mod outcome;
+mod pace;
 pub mod protocol;
 #[cfg(feature = "testing")]
 pub mod testing;
 mod tool;
 mod tools;
 
+pub use activity_tool::ActivityTool;
 pub use async_trait::async_trait;
-pub use call::{ToolCall, call};
+pub use call::{ToolCall, call, resolution, tools_for};
+pub use guard::Guard;
 pub use outcome::{Failure, Outcome, Output, OutputError};
 pub use permitslip_core::{self as core, CallId, Caller};
 pub use permitslip_gate::{self as gate, FactsError, Gate, Omitted, Permit, Refusal};
 pub use temporalio_sdk::activities::ActivityContext;
-pub use tool::{Tool, ToolError};
+pub use tool::{Tool, ToolError, ToolSpec};
 pub use tools::Tools;

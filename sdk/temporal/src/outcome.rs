@@ -44,6 +44,11 @@ pub enum OutputError {
 }
 
 impl Outcome {
+    /// Whether the tool message is an error's, for providers that mark those.
+    pub fn is_error(&self) -> bool {
+        !matches!(self, Self::Done(_))
+    }
+
     /// What to tell the model, as the content of a tool message.
     pub fn message(&self) -> String {
         match self {

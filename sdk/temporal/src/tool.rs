@@ -2,8 +2,9 @@
 
 use async_trait::async_trait;
 use permitslip_gate::{FactsError, Permit, Report};
-use serde::Serialize;
+use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use temporalio_sdk::activities::ActivityContext;
 
@@ -34,6 +35,25 @@ pub trait Tool: Send + Sync + 'static {
         ctx: &ActivityContext,
         permit: &Permit<Self::Args>,
     ) -> Result<Self::Output, ToolError>;
+}
+
+/// A tool as a model is told about it.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ToolSpec {
+    /// The name that a call uses.
+    pub name: String,
+    /// The doc comment of its arguments' type.
+    pub description: String,
+    /// The JSON Schema of its arguments.
+    pub parameters: Value,
+}
+
+impl ToolSpec {
+    pub(crate) fn of<A: JsonSchema>(name: &str) -> Self {
+        let schema = schemars::schema_for!(A);
+        let description = schema.get("description").and_then(Value::as_str).unwrap_or_default();
+        Self { name: name.into(), description: description.into(), parameters: schema.into() }
+    }
 }
 
 /// A tool's failure, with what is known about its effect.

@@ -1,30 +1,38 @@
 //! A worker's tools, and one attempt of one of them: authorize, run, record.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
+use std::ops::ControlFlow::{self, Break, Continue};
 use std::panic::AssertUnwindSafe;
 
 use async_trait::async_trait;
 use futures::FutureExt;
-use permitslip_core::{Args, json};
+use permitslip_core::{Args, Caller, json};
 use permitslip_gate::{Ask, Authorized, Ending, Facts, FactsError, Gate, Permit, Report};
+use schemars::JsonSchema;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
 use temporalio_client::Client;
 use temporalio_sdk::activities::{ActivityContext, ActivityError};
-use temporalio_sdk::{ApplicationFailure, WorkerOptions, WorkflowRegistrationError};
+use temporalio_sdk::workflow_interceptors::WorkflowInterceptorConstructor;
+use temporalio_sdk::{WorkerOptions, WorkflowRegistrationError};
 
 use crate::activities::Activities;
 use crate::approval::Approval;
+use crate::guard::LateReport;
+use crate::handover::AttachPermit;
 use crate::protocol::Dispatched;
-use crate::{Tool, ToolError, courier};
+use crate::{ActivityTool, Tool, ToolError, ToolSpec, courier, failure};
 
 /// The tools of one worker, behind one gate.
 pub struct Tools {
     pub(crate) gate: Gate,
-    by_name: HashMap<String, Box<dyn Runner>>,
+    by_name: BTreeMap<String, (Box<dyn Runner>, Option<ToolSpec>)>,
 }
 
 /// A tool without its types.
 #[async_trait]
-trait Runner: Send + Sync {
+pub(crate) trait Runner: Send + Sync {
     async fn attempt(
         &self,
         gate: &Gate,
@@ -42,13 +50,31 @@ pub(crate) struct FactsOf<'a, T>(pub &'a T);
 impl Tools {
     /// No tools yet.
     pub fn new(gate: Gate) -> Self {
-        Self { gate, by_name: HashMap::new() }
+        Self { gate, by_name: BTreeMap::new() }
     }
 
     /// Adds a tool under the name that calls and the policy use.
     #[must_use]
     pub fn add(mut self, name: &str, tool: impl Tool) -> Self {
-        self.by_name.insert(name.into(), Box::new(tool));
+        self.by_name.insert(name.into(), (Box::new(tool), None));
+        self
+    }
+
+    /// The same, and lists it in [`tools_for`](crate::tools_for).
+    #[must_use]
+    pub fn add_listed<T: Tool<Args: JsonSchema>>(mut self, name: &str, tool: T) -> Self {
+        self.by_name.insert(name.into(), (Box::new(tool), Some(ToolSpec::of::<T::Args>(name))));
+        self
+    }
+
+    /// Adds an existing activity, which may run on another worker.
+    #[must_use]
+    pub fn add_activity<I>(mut self, mut tool: ActivityTool<I>) -> Self
+    where
+        I: Serialize + DeserializeOwned + Send + Sync + 'static,
+    {
+        let (name, spec) = (tool.name.clone(), tool.spec.take());
+        self.by_name.insert(name, (Box::new(tool), spec));
         self
     }
 
@@ -61,7 +87,14 @@ impl Tools {
     ) -> Result<(), WorkflowRegistrationError> {
         let courier = courier::spawn(self.gate.clone(), client.clone());
         options.register_activities(Activities { tools: self, _courier: courier });
-        options.register_workflow::<Approval>().map(drop)
+        options.workflow_interceptor(WorkflowInterceptorConstructor::new(|_| AttachPermit));
+        options.register_workflow::<Approval>()?.register_workflow::<LateReport>().map(drop)
+    }
+
+    pub(crate) async fn list(&self, caller: &Caller) -> permitslip_gate::Result<Vec<ToolSpec>> {
+        let (active, now) = (self.gate.records().active().await?, self.gate.now());
+        let listed = self.by_name.values().filter_map(|(_, spec)| spec.as_ref());
+        Ok(listed.filter(|spec| active.may_use(caller, &spec.name, now)).cloned().collect())
     }
 
     pub(crate) async fn attempt(
@@ -70,7 +103,7 @@ impl Tools {
         ask: Ask,
     ) -> Result<Dispatched, ActivityError> {
         match self.by_name.get(&ask.call().tool) {
-            Some(tool) => tool.attempt(&self.gate, ctx, ask).await,
+            Some((tool, _)) => tool.attempt(&self.gate, ctx, ask).await,
             None => Missing.attempt(&self.gate, ctx, ask).await,
         }
     }
@@ -86,13 +119,10 @@ impl<T: Tool> Runner for T {
     ) -> Result<Dispatched, ActivityError> {
         ask.idempotent = T::IDEMPOTENT;
         let step = ask.call().step.clone();
-        let permit = match gate.authorize(ask, &FactsOf(self)).await? {
-            Authorized::Run(permit) => permit,
-            Authorized::Escalated { request, deadline } => {
-                return Ok(Dispatched::Escalated { step, request, deadline });
-            }
-            Authorized::Frozen => return Ok(Dispatched::Frozen { step }),
-            Authorized::Ended(ending) => return Ok(Dispatched::Ended(ending)),
+        let answer = gate.authorize(ask, &FactsOf(self)).await.map_err(failure::of_gate)?;
+        let permit = match permit_of(answer, &step) {
+            Continue(permit) => permit,
+            Break(reply) => return Ok(reply),
         };
         let ran =
             AssertUnwindSafe(async { report(self.run(ctx, &permit).await) }).catch_unwind().await;
@@ -102,15 +132,33 @@ impl<T: Tool> Runner for T {
             Report::Unknown(cause) if T::IDEMPOTENT => Some(cause.clone()),
             _ => None,
         };
-        match (gate.finish(permit.attempt(), report).await?, again) {
+        match (gate.finish(permit.attempt(), report).await.map_err(failure::of_gate)?, again) {
             (Some(ending), _) => Ok(Dispatched::Ended(ending)),
-            (None, Some(cause)) => Err(ApplicationFailure::new(cause).into()),
+            (None, Some(cause)) => {
+                Err(failure::retry("the tool failed; the details say why", &cause))
+            }
             (None, None) => Ok(Dispatched::Ended(Ending::Unknown(permit.attempt().call))),
         }
     }
 }
 
-fn report(result: Result<impl serde::Serialize, ToolError>) -> Report {
+/// The permit, or what to tell the workflow instead.
+pub(crate) fn permit_of<A>(
+    answer: Authorized<A>,
+    step: &str,
+) -> ControlFlow<Dispatched, Box<Permit<A>>> {
+    let step = step.into();
+    match answer {
+        Authorized::Run(permit) => Continue(permit),
+        Authorized::Escalated { request, deadline } => {
+            Break(Dispatched::Escalated { step, request, deadline })
+        }
+        Authorized::Frozen => Break(Dispatched::Frozen { step }),
+        Authorized::Ended(ending) => Break(Dispatched::Ended(ending)),
+    }
+}
+
+fn report(result: Result<impl Serialize, ToolError>) -> Report {
     match result.map(|output| serde_json::to_string(&output)) {
         Ok(Ok(text)) => Report::Done(text),
         Ok(Err(cause)) => {
@@ -122,19 +170,22 @@ fn report(result: Result<impl serde::Serialize, ToolError>) -> Report {
 
 impl<T: Tool> Facts<T::Args> for FactsOf<'_, T> {
     async fn read(&self, args: &T::Args) -> Result<Args, FactsError> {
-        let facts = Args::parse(&json::text_of(&self.0.facts(args).await?));
-        facts.map_err(|cause| {
-            FactsError::Invalid(format!("the tool's facts cannot be recorded: {cause}"))
-        })
+        recordable(&self.0.facts(args).await?)
     }
+}
+
+pub(crate) fn recordable(facts: &Value) -> Result<Args, FactsError> {
+    Args::parse(&json::text_of(facts)).map_err(|cause| {
+        FactsError::Invalid(format!("the tool's facts cannot be recorded: {cause}"))
+    })
 }
 
 #[async_trait]
 impl Tool for Missing {
-    type Args = serde_json::Value;
+    type Args = Value;
     type Output = ();
 
-    async fn facts(&self, _: &Self::Args) -> Result<serde_json::Value, FactsError> {
+    async fn facts(&self, _: &Self::Args) -> Result<Value, FactsError> {
         Err(FactsError::Unavailable(
             "this worker has no such tool; add it with `Tools::add`".into(),
         ))

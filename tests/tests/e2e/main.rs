@@ -2,14 +2,22 @@
 
 #![allow(clippy::expect_used, clippy::indexing_slicing, clippy::panic, clippy::unwrap_used)]
 
+mod adoption;
 mod approvals;
 mod attempts;
 mod calls;
+mod codec;
 mod crashes;
+mod existing;
+mod guard;
+mod kit;
+mod loops;
 mod meddle;
 mod outcomes;
+mod replay;
 mod resets;
 mod servers;
 mod testbed;
 mod signals;
+mod tls;
 mod tokens;

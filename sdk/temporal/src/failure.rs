@@ -1,0 +1,32 @@
+//! How the gate's activities fail.
+//!
+//! A payload codec does not cover a failure's message, and a cause may quote arguments. So the
+//! message is fixed, and the cause travels in the failure's details, which a codec does cover.
+
+use permitslip_gate::{Error, Report};
+use temporalio_common::error::ApplicationErrorCategory;
+use temporalio_sdk::ApplicationFailure;
+use temporalio_sdk::activities::ActivityError;
+
+/// The type of a failure whose details are its cause.
+pub(crate) const TYPE: &str = "permitslip.Retry";
+
+pub(crate) fn retry(message: &'static str, cause: &str) -> ActivityError {
+    let failure = ApplicationFailure::builder(message).type_name(TYPE.into());
+    ActivityError::application(failure.details(shorten(cause)).build())
+}
+
+pub(crate) fn of_gate(error: Error) -> ActivityError {
+    retry("the gate cannot answer yet; the details say why", &error.to_string())
+}
+
+/// The failure of an activity whose retries are a wait. Workers do not log it as an error.
+pub(crate) fn not_yet(message: &'static str) -> ActivityError {
+    let failure = ApplicationFailure::builder(message).category(ApplicationErrorCategory::Benign);
+    ActivityError::application(failure.build())
+}
+
+/// As much of a cause as the store keeps.
+pub(crate) fn shorten(cause: &str) -> String {
+    cause.split_at(cause.floor_char_boundary(Report::MAX_ERROR)).0.into()
+}

@@ -1,0 +1,192 @@
+//! What the gate costs on Temporal, as ratios to the same work without it.
+//!
+//! The sides take turns within one run, on a server that writes to disk. `cargo bench` measures;
+//! `cargo test` only checks, with small counts, that everything runs.
+
+#![allow(clippy::indexing_slicing, clippy::unwrap_used)]
+
+mod parts;
+
+use std::fs;
+use std::time::{Duration, Instant};
+
+use futures::future::join_all;
+use permitslip::core::Choice;
+use permitslip::gate::KeyFile;
+use permitslip::testing::{DevServer, Replay};
+use permitslip_tests::{Agent, Rig, Run, Step, until};
+use temporalio_client::UntypedSignal;
+use temporalio_common::data_converters::RawValue;
+use temporalio_common::protos::temporal::api::enums::v1::EventType;
+use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
+
+use crate::parts::{POLICY, Path, Series, Signalled};
+
+const PATHS: [Path; 3] = [Path::Bare, Path::Tool, Path::Existing];
+const NAMES: [&str; 3] = ["bare activity", "gated tool", "gated existing activity"];
+const CONCURRENT: usize = 32;
+
+struct Bench {
+    rig: Rig,
+    starts: UnboundedReceiver<Instant>,
+    is_full: bool,
+}
+
+#[tokio::main]
+async fn main() {
+    let folder = tempfile::tempdir().unwrap();
+    let server = DevServer::start_in(&folder).await.unwrap();
+    let (rig, (sender, starts)) = (Rig::on(&server, POLICY).await, unbounded_channel());
+    let _worker = parts::worker(&rig, sender).await;
+    let is_full = std::env::args().any(|arg| arg == "--bench");
+    if !is_full {
+        println!("A trial with small counts. These figures mean nothing.");
+    }
+    let mut bench = Bench { rig, starts, is_full };
+    bench.latency().await;
+    bench.throughput().await;
+    let approved = bench.votes().await;
+    bench.replay(&approved).await;
+}
+
+impl Bench {
+    /// From one call's start to the next one's, within a workflow.
+    async fn latency(&mut self) {
+        let (calls, mut times, mut events) = (self.count(26, 4), Samples::default(), [0; 3]);
+        for (is_warm, side) in turns(self.count(20, 2), PATHS.len()) {
+            let run = self.series(PATHS[side], calls).await;
+            let starts = self.drain();
+            let gaps = starts.windows(2).map(|pair| pair[1] - pair[0]);
+            times.0[side].extend(gaps.filter(|_| is_warm));
+            events[side] = run.history().await.len();
+        }
+        times.print("Latency of one call (goal for the gated tool: 1.10x)", &NAMES);
+        let frame = self.series(Path::Bare, 0).await.history().await.len();
+        println!("\nHistory events for one call");
+        for (name, events) in NAMES.iter().zip(events) {
+            println!("  {name:<34} {:.1}", (events - frame) as f64 / calls as f64);
+        }
+    }
+
+    async fn throughput(&mut self) {
+        let (calls, mut times) = (self.count(10, 1), Samples::default());
+        for (is_warm, side) in turns(self.count(5, 1), PATHS.len()) {
+            let start = Instant::now();
+            join_all((0..CONCURRENT).map(|_| self.series(PATHS[side], calls))).await;
+            times.0[side].extend(is_warm.then(|| start.elapsed()));
+            assert_eq!(self.drain().len(), CONCURRENT * calls);
+        }
+        println!("\nCalls per second, from {CONCURRENT} workflows at once");
+        let rate = |side| (CONCURRENT * calls) as f64 / times.quantile(side, 0.5);
+        for (side, name) in NAMES.iter().enumerate() {
+            println!("  {name:<34} {:>8.0}  {:.2}x", rate(side), rate(side) / rate(0));
+        }
+    }
+
+    /// From sending a vote or a signal until the work starts. Gives one approved run.
+    async fn votes(&mut self) -> Run {
+        let (rig, mut times, mut approved) = (&self.rig, Samples::default(), None);
+        let gates = [rig.gate.clone(), rig.site.gate().await];
+        for (is_warm, side) in turns(self.count(50, 2), 3) {
+            let (run, sent) = if side == 0 {
+                let run = rig.start_workflow(Signalled::run, ()).await;
+                at_rest(&run, EventType::WorkflowTaskCompleted).await;
+                let (sent, nothing) = (Instant::now(), RawValue::new(Vec::new()));
+                let signal = UntypedSignal::new("approve");
+                run.handle.signal(signal, nothing, Default::default()).await.unwrap();
+                (run, sent)
+            } else {
+                let run =
+                    rig.start(Step::new("refund", r#"{"order": "A-1", "cents": 9000}"#)).await;
+                let request = rig.request().await;
+                let vote =
+                    rig.kit.sign(&request, "finance-lead", Choice::Approve, "").await.unwrap();
+                at_rest(&rig.approval(&request), EventType::TimerStarted).await;
+                let sent = Instant::now();
+                gates[side - 1].vote(vote).await.unwrap();
+                approved = Some(Run::of(&rig.client, &run.id));
+                (run, sent)
+            };
+            run.result::<serde_json::Value>().await;
+            let started = self.starts.try_recv().unwrap();
+            times.0[side].extend(is_warm.then(|| started - sent));
+        }
+        let names = [
+            "plain signal and activity",
+            "vote in the worker's process",
+            "vote through the store alone",
+        ];
+        times.print("From a vote to the tool's start", &names);
+        approved.unwrap()
+    }
+
+    async fn replay(&self, approved: &Run) {
+        let (count, folder) = (self.count(1000, 10), tempfile::tempdir().unwrap());
+        let fixture = folder.path().join("fixture/approved.json");
+        self.rig.kit.record(&self.rig.client, &approved.id, &fixture).await.unwrap();
+        for number in 0..count {
+            fs::copy(&fixture, folder.path().join(format!("{number}.json"))).unwrap();
+        }
+        let secret = KeyFile::read(&self.rig.site.keys.join("token.key")).unwrap().secret();
+        let replays = [Replay::of::<Agent>(), Replay::of::<Agent>().secret(secret)];
+        let mut times = Samples::default();
+        for (is_warm, side) in turns(self.count(7, 1), replays.len()) {
+            let start = Instant::now();
+            let replayed = replays[side].run(&folder).await.unwrap();
+            times.0[side].extend(is_warm.then(|| start.elapsed()));
+            assert_eq!((replayed.histories, replayed.tokens_valid), (count, count * side));
+        }
+        let title = format!("Replay of {count} copies of an approved call's history (goal: 1.10x)");
+        times.print(&title, &["tokens unchecked", "tokens checked"]);
+    }
+
+    async fn series(&self, path: Path, calls: usize) -> Run {
+        let run = self.rig.start_workflow(Series::run, (path, calls as u32)).await;
+        run.result::<()>().await;
+        run
+    }
+
+    fn drain(&mut self) -> Vec<Instant> {
+        std::iter::from_fn(|| self.starts.try_recv().ok()).collect()
+    }
+
+    fn count(&self, full: usize, trial: usize) -> usize {
+        if self.is_full { full } else { trial }
+    }
+}
+
+/// Each side's times. The first side is the one without the gate.
+#[derive(Default)]
+struct Samples([Vec<Duration>; 3]);
+
+impl Samples {
+    /// In seconds.
+    fn quantile(&self, side: usize, share: f64) -> f64 {
+        let mut times = self.0[side].clone();
+        times.sort();
+        times[(times.len() as f64 * share) as usize].as_secs_f64()
+    }
+
+    fn print(&self, title: &str, names: &[&str]) {
+        println!("\n{title}");
+        for (side, name) in names.iter().enumerate() {
+            let [median, tail] = [0.5, 0.95].map(|share| self.quantile(side, share) * 1e3);
+            let (ratio, count) = (median / self.quantile(0, 0.5) / 1e3, self.0[side].len());
+            println!(
+                "  {name:<34} median {median:>8.2} ms  {ratio:.2}x   p95 {tail:>8.2} ms   n={count}"
+            );
+        }
+    }
+}
+
+/// Each round's sides, in an order that rotates. One more round comes first, to warm up.
+fn turns(rounds: usize, sides: usize) -> impl Iterator<Item = (bool, usize)> {
+    (0..=rounds)
+        .flat_map(move |round| (0..sides).map(move |turn| (round > 0, (round + turn) % sides)))
+}
+
+/// Waits until a workflow sleeps, and then for a random time, so that no poll falls into step.
+async fn at_rest(run: &Run, last: EventType) {
+    until("it sleeps", async || run.count(last).await > 0).await;
+    tokio::time::sleep(Duration::from_millis(getrandom::u64().unwrap() % 100)).await;
+}
