@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use temporalio_common::RetryPolicy;
 use temporalio_macros::{workflow, workflow_methods};
+use temporalio_sdk::ActivityCloseTimeouts::{ScheduleAndStartToClose, StartToClose};
 use temporalio_sdk::workflows::join_all;
 use temporalio_sdk::{ActivityOptions, WorkflowContext, WorkflowResult};
 
@@ -35,14 +36,20 @@ pub struct Plan {
 }
 
 /// One call.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Step {
     pub tool: String,
     /// The arguments, in which `{pad}` stands for `pad` letters.
     pub args: String,
     pub pad: usize,
     pub provider_id: Option<String>,
+    /// Start to close.
     pub timeout: Duration,
+    /// Schedule to start.
+    pub queued: Option<Duration>,
+    /// Schedule to close.
+    pub overall: Option<Duration>,
     pub heartbeat: Option<Duration>,
     /// Zero means no limit.
     pub attempts: u32,
@@ -84,17 +91,8 @@ impl From<Step> for Plan {
 impl Step {
     /// A call of any tool.
     pub fn new(tool: &str, args: impl ToString) -> Self {
-        Self {
-            tool: tool.into(),
-            args: args.to_string(),
-            pad: 0,
-            provider_id: None,
-            timeout: ToolCall::TIMEOUT,
-            heartbeat: None,
-            attempts: 0,
-            task_queue: None,
-            is_activity: false,
-        }
+        let (tool, args) = (tool.into(), args.to_string());
+        Self { tool, args, timeout: ToolCall::TIMEOUT, ..Self::default() }
     }
 
     /// A refund. Under [`POLICY`](crate::POLICY), one above 5,000 waits and one above 100,000 is denied.
@@ -118,7 +116,12 @@ impl Step {
             .initial_interval(Duration::from_millis(100))
             .maximum_interval(Duration::from_millis(500))
             .maximum_attempts(self.attempts);
-        ActivityOptions::with_start_to_close_timeout(self.timeout)
+        let start_to_close = self.timeout;
+        let timeouts = self.overall.map_or(StartToClose(start_to_close), |schedule_to_close| {
+            ScheduleAndStartToClose { schedule_to_close, start_to_close }
+        });
+        ActivityOptions::with_close_timeouts(timeouts)
+            .maybe_schedule_to_start_timeout(self.queued)
             .maybe_heartbeat_timeout(self.heartbeat)
             .maybe_task_queue(self.task_queue.clone())
             .retry_policy(retries.build())

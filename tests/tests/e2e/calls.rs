@@ -1,8 +1,9 @@
 //! What goes into a call and what comes out: arguments, sizes, and the history that it leaves.
 
 use permitslip::protocol::DISPATCH;
+use permitslip::testing::Replay;
 use permitslip::{Omitted, Outcome, Refusal};
-use permitslip_tests::{POLICY, Plan, Quirk, Rig, Run, Step};
+use permitslip_tests::{Agent, POLICY, Plan, Quirk, Rig, Run, Step};
 use temporalio_common::protos::temporal::api::enums::v1::EventType;
 use temporalio_macros::{activities, workflow, workflow_methods};
 use temporalio_sdk::activities::{ActivityContext, ActivityError};
@@ -176,10 +177,13 @@ async fn a_huge_result_is_done_with_a_marker() {
 }
 
 #[tokio::test]
-async fn parallel_calls_that_together_pass_temporals_message_limit_all_run() {
+async fn parallel_calls_that_together_pass_temporals_message_limit_all_run_and_replay() {
     let rig = Rig::new(POLICY).await;
     let _worker = rig.worker();
     let run = rig.start(Plan::together((1..=6).map(|cents| padded(cents, 900_000)))).await;
     assert_eq!(run.outcomes::<6>().await.each_ref().map(receipt)[5], "paid 6");
     assert_eq!(rig.bank().paid(), [1, 2, 3, 4, 5, 6]);
+    let folder = tempfile::tempdir().unwrap();
+    rig.kit.record(&rig.client, &run.id, folder.path().join("large.json")).await.unwrap();
+    assert_eq!(Replay::of::<Agent>().run(&folder).await.unwrap().histories, 1);
 }

@@ -196,6 +196,20 @@ async fn an_activity_that_finds_no_worker_while_its_approval_holds_is_refused() 
 }
 
 #[tokio::test]
+async fn an_activity_keeps_its_schedule_to_start_and_schedule_to_close_timeouts() {
+    let rig = Rig::new(PAYMENTS_POLICY).await;
+    let _worker = rig.worker();
+    let queued = rig.call(Step { queued: Some(Duration::from_secs(1)), ..refund(1) }).await;
+    assert_eq!(failure(&queued), "the activity was never started");
+
+    let _payments = rig.payments().await;
+    // The time may run out during an attempt, or between two.
+    let busy = rig.call(Step { overall: Some(SHORT), ..quirky(2, Quirk::Busy) }).await;
+    assert!(matches!(busy, Outcome::Failed(_) | Outcome::Unknown(_)), "{busy:?}");
+    assert!(rig.bank().starts() > 0 && rig.bank().paid().is_empty());
+}
+
+#[tokio::test]
 async fn an_activitys_request_outlives_its_workers() {
     let rig = Rig::new(PAYMENTS_POLICY).await;
     let workers = (process(&rig), rig.payments().await);
@@ -232,13 +246,16 @@ async fn a_reset_that_schedules_a_used_permit_again_gets_the_recorded_result() {
 }
 
 #[tokio::test]
-async fn a_reset_while_an_activity_runs_is_unknown() {
-    let (rig, _workers) = working().await;
-    let run = rig.start(quirky(100, Quirk::Hangs)).await;
-    until("it has paid", async || rig.bank().paid() == [100]).await;
-    run.reset_after(EventType::ActivityTaskCompleted).await;
-    unknown(&run.outcome().await);
-    assert_eq!(rig.bank().starts(), 1);
+async fn a_reset_while_an_activity_runs_is_unknown_whether_it_is_then_refused_or_never_starts() {
+    for keeps_worker in [true, false] {
+        let (rig, [_worker, payments]) = working().await;
+        let run = rig.start(Step { queued: Some(SHORT), ..quirky(100, Quirk::Hangs) }).await;
+        until("it has paid", async || rig.bank().paid() == [100]).await;
+        let _payments = keeps_worker.then_some(payments);
+        run.reset_after(EventType::ActivityTaskCompleted).await;
+        unknown(&run.outcome().await);
+        assert_eq!(rig.bank().starts(), 1);
+    }
 }
 
 #[tokio::test]

@@ -72,6 +72,7 @@ async fn an_approval_goes_through_mtls_with_an_api_key_in_another_namespace() {
     let mut roots = RootCertStore::empty();
     roots.add(authority.der().clone()).unwrap();
     let (certificate, key) = issue("127.0.0.1");
+    #[allow(deprecated, reason = "ring is the one provider that is built beside Temporal")]
     let ring = Arc::new(rustls::crypto::ring::default_provider());
     let clients = WebPkiClientVerifier::builder_with_provider(roots.into(), ring.clone());
     let mut tls = ServerConfig::builder_with_provider(ring)
