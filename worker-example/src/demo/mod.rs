@@ -30,7 +30,7 @@ pub async fn run() -> Result<()> {
         _ = interrupt.recv() => Err(anyhow!("interrupted")),
     };
     stage.clear().await;
-    played
+    played.inspect_err(|_| screen::end_line())
 }
 
 /// Waits for something that should come soon.

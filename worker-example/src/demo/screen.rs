@@ -34,6 +34,11 @@ pub fn question(text: &str) {
     print(format!("{}{} ", label("you"), style(text).bold()));
 }
 
+/// Keeps what follows off the line of a question that was not answered.
+pub fn end_line() {
+    print("\n".into());
+}
+
 pub fn closing(text: &str) {
     print(format!("\n{}\n\n", wrap(text, 0)));
 }
