@@ -8,8 +8,9 @@ use jiff::tz::TimeZone;
 use jiff::{Span, Timestamp};
 use permitslip_core::{Time, visible};
 use permitslip_gate::{Filter, Listed, Records};
-use serde_json::{Value, json};
+use serde_json::Value;
 
+use crate::audit::{self, Anchors};
 use crate::output::Output;
 use crate::project;
 
@@ -35,8 +36,8 @@ const COLUMNS: [&str; 12] = [
 pub enum Command {
     /// List entries, oldest first: as a table, as JSON Lines with --json, or as CSV
     List(Box<List>),
-    /// Check every entry of the store
-    Verify,
+    /// Audit the store in place, as `audit verify` does a bundle
+    Verify(Anchors),
 }
 
 #[derive(clap::Args)]
@@ -81,13 +82,11 @@ impl Command {
         let gate = project::gate().await?;
         match self {
             Self::List(list) => list.run(gate.records(), out).await?,
-            Self::Verify => {
-                let head = gate.records().verify().await?;
-                if out.json {
-                    out.value(&json!({ "entries": head.size(), "root": head.root() }))?;
-                } else {
-                    out.line(&format!("The ledger verifies: {} entries.", head.size()))?;
-                }
+            Self::Verify(anchors) => {
+                let (anchored, bar) = (anchors.checkpoints().await?, audit::progress_bar());
+                let audit = gate.records().audit(anchored, audit::reporter(&bar)).await?;
+                bar.finish_and_clear();
+                audit::report(&audit, out)?;
             }
         }
         Ok(ExitCode::SUCCESS)

@@ -2,12 +2,15 @@
 
 mod approver;
 mod args;
+mod audit;
 mod author;
 mod calls;
 mod case;
 mod doctor;
+mod erase;
 mod init;
 mod input;
+mod key;
 mod ledger;
 mod operate;
 mod output;
@@ -71,6 +74,16 @@ enum Command {
     /// List and verify what the gate has recorded
     #[command(subcommand)]
     Ledger(ledger::Command),
+    /// Make and check evidence for an outsider
+    #[command(subcommand)]
+    Audit(audit::Command),
+    /// Erase the arguments, results and reasons of calls that have ended
+    ///
+    /// This cannot be undone. The ledger still verifies, and no erased call can run again.
+    Erase(erase::Command),
+    /// List, add, rotate and retire the gate's keys
+    #[command(subcommand)]
+    Key(key::Command),
 }
 
 const USAGE_ERROR: u8 = 2;
@@ -105,5 +118,8 @@ async fn run(command: Command, out: Output) -> anyhow::Result<ExitCode> {
         Command::Doctor => doctor::run(out).await,
         Command::Args(command) => command.run(out),
         Command::Ledger(command) => command.run(out).await,
+        Command::Audit(command) => command.run(out).await,
+        Command::Erase(command) => command.run(out).await,
+        Command::Key(command) => command.run(out).await,
     }
 }

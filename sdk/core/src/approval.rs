@@ -19,7 +19,7 @@ pub struct ApprovalRule {
     /// How many people must approve.
     pub quorum: u32,
     /// How often approvers are reminded, such as `4h`.
-    #[serde(with = "friendly::optional", skip_serializing_if = "Option::is_none")]
+    #[serde(with = "crate::duration::optional", skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<String>")]
     pub remind_every: Option<Duration>,
     /// Whether the user whom the agent acts for may approve.
@@ -29,14 +29,14 @@ pub struct ApprovalRule {
     #[schemars(skip)]
     pub tier: Option<u32>,
     /// How long an approval can be used, such as `1h`.
-    #[serde(with = "friendly")]
+    #[serde(with = "crate::duration")]
     #[schemars(with = "String")]
     pub valid_for: Duration,
     /// A second group that may vote once the request has waited a while.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub widen: Option<Widen>,
     /// How long the request waits, such as `90s` or `2 days`.
-    #[serde(with = "friendly")]
+    #[serde(with = "crate::duration")]
     #[schemars(with = "String")]
     pub within: Duration,
 }
@@ -46,7 +46,7 @@ pub struct ApprovalRule {
 #[serde(deny_unknown_fields)]
 pub struct Widen {
     /// How long the request waits for the first group alone.
-    #[serde(with = "friendly")]
+    #[serde(with = "crate::duration")]
     #[schemars(with = "String")]
     pub after: Duration,
     /// The group.
@@ -168,45 +168,5 @@ impl ApprovalRule {
             ),
         ];
         checks.into_iter().find(|(fine, ..)| !fine).map(|(_, key, message)| (key, message))
-    }
-}
-
-/// Durations as people write them. A day is 24 hours.
-mod friendly {
-    use std::time::Duration;
-
-    use jiff::{SignedDuration, Span, SpanRelativeTo};
-    use serde::{Deserialize, Deserializer, Serializer, de, ser};
-
-    pub fn serialize<S: Serializer>(duration: &Duration, to: S) -> Result<S::Ok, S::Error> {
-        let duration = SignedDuration::try_from(*duration).map_err(ser::Error::custom)?;
-        to.collect_str(&format_args!("{duration:#}"))
-    }
-
-    pub fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<Duration, D::Error> {
-        let span = String::deserialize(from)?.trim().to_lowercase().parse::<Span>();
-        let duration = span.and_then(|span| span.to_duration(SpanRelativeTo::days_are_24_hours()));
-        duration.and_then(Duration::try_from).map_err(|_| {
-            de::Error::custom(
-                "write a duration in units up to weeks, such as \"90s\" or \"2 days\"",
-            )
-        })
-    }
-
-    pub mod optional {
-        use super::{Deserializer, Duration, Serializer};
-
-        pub fn serialize<S: Serializer>(
-            duration: &Option<Duration>,
-            to: S,
-        ) -> Result<S::Ok, S::Error> {
-            super::serialize(&duration.unwrap_or_default(), to)
-        }
-
-        pub fn deserialize<'de, D: Deserializer<'de>>(
-            from: D,
-        ) -> Result<Option<Duration>, D::Error> {
-            super::deserialize(from).map(Some)
-        }
     }
 }

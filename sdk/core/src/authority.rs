@@ -15,7 +15,8 @@ use crate::{
 /// The state of authority after some entry.
 #[derive(Debug, Clone)]
 pub struct Authority {
-    keys: BTreeMap<KeyId, KeyState>,
+    /// Oldest first.
+    keys: Vec<KeyState>,
     approvers: BTreeMap<String, Approver>,
     removed: BTreeMap<String, Approver>,
     passports: BTreeMap<String, Holding>,
@@ -118,7 +119,7 @@ pub struct Approver {
 impl Authority {
     /// The state before the first entry.
     pub fn trusting(registry_keys: &[PublicKey]) -> Self {
-        let roots = registry_keys.iter().map(|&key| (key.id(), KeyState::new(key, Role::Registry)));
+        let roots = registry_keys.iter().map(|&key| KeyState::new(key, Role::Registry));
         Self {
             keys: roots.collect(),
             approvers: BTreeMap::new(),
@@ -133,30 +134,34 @@ impl Authority {
 
     /// Checks that a current key of a fitting role signed the entry, and takes in its change.
     pub fn admit(&mut self, signed: &SignedEntry) -> Result<Entry, Fault> {
-        let entry = self.check(signed)?;
+        let entry = signed.unverified().map_err(|error| Fault::Unreadable(error.to_string()))?;
+        if !signed.is_signed_by(&self.signer(&entry)?) {
+            return Err(Fault::BadSignature);
+        }
         if let Body::Change(changed) = &entry.body {
             self.apply(changed.to.clone());
         }
         Ok(entry)
     }
 
-    fn check(&self, signed: &SignedEntry) -> Result<Entry, Fault> {
-        let entry = signed.unverified().map_err(|error| Fault::Unreadable(error.to_string()))?;
+    /// The key that an entry names, if that may sign it.
+    pub(crate) fn signer(&self, entry: &Entry) -> Result<PublicKey, Fault> {
         let key = self.key(entry.key_id).ok_or(Fault::UnknownKey(entry.key_id))?;
         if key.retired {
             Err(Fault::RetiredKey(key.id))
         } else if !entry.body.signers().contains(&key.role) {
             Err(Fault::WrongRole { role: key.role.name(), kind: entry.body.kind() })
-        } else if !key.public.is_some_and(|public| signed.is_signed_by(&public)) {
-            Err(Fault::BadSignature)
         } else {
-            Ok(entry)
+            key.public.ok_or(Fault::BadSignature)
         }
     }
 
-    fn apply(&mut self, change: Change) {
+    pub(crate) fn apply(&mut self, change: Change) {
         match change {
-            Change::Key(key) => _ = self.keys.insert(key.id, key),
+            Change::Key(key) => match self.keys.iter_mut().find(|known| known.id == key.id) {
+                Some(known) => *known = key,
+                None => self.keys.push(key),
+            },
             Change::Policy { by_worker, file, tools } => {
                 self.tools = tools.into_iter().collect();
                 self.worker_file = if by_worker { Some(file) } else { self.worker_file };
@@ -181,13 +186,22 @@ impl Authority {
 
     /// The key with this id, retired or not.
     pub fn key(&self, id: KeyId) -> Option<&KeyState> {
-        self.keys.get(&id)
+        self.keys.iter().find(|key| key.id == id)
+    }
+
+    /// All keys, oldest first.
+    pub fn keys(&self) -> &[KeyState] {
+        &self.keys
+    }
+
+    /// The keys of a role that are not retired, oldest first.
+    pub fn current(&self, role: Role) -> impl Iterator<Item = &KeyState> {
+        self.keys.iter().filter(move |key| key.role == role && !key.retired)
     }
 
     /// The public keys of a role that are not retired.
     pub fn public_keys(&self, role: Role) -> impl Iterator<Item = PublicKey> {
-        let current = self.keys.values().filter(move |key| key.role == role && !key.retired);
-        current.filter_map(|key| key.public)
+        self.current(role).filter_map(|key| key.public)
     }
 
     /// The approver of this name.

@@ -53,6 +53,7 @@ pub(crate) use hex_bytes;
 
 hex_bytes! {
     /// A SHA-256 digest.
+    #[derive(Default)]
     Digest, 32
 }
 

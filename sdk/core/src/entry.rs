@@ -123,6 +123,17 @@ pub enum Body {
         /// Their reason.
         text_hash: Digest,
     },
+    /// The texts of some calls were erased.
+    Erasure {
+        /// Who erased them.
+        actor: String,
+        /// The calls.
+        calls: Vec<CallId>,
+        /// Why.
+        reason: String,
+        /// How many entries lost their texts.
+        texts: u64,
+    },
     /// A policy, a passport, an approver or a key changed.
     Change(Changed),
 }
@@ -282,6 +293,7 @@ impl Body {
             Self::Outcome { .. } => "outcome",
             Self::Settlement { .. } => "settlement",
             Self::Resolution { .. } => "resolution",
+            Self::Erasure { .. } => "erasure",
             Self::Change(_) => "change",
         }
     }
@@ -294,6 +306,7 @@ impl Body {
             Self::Vote(_) | Self::Closure { .. } => &[Role::Record, Role::Gate, Role::Registry],
             Self::Amendment { .. } | Self::Resolution { .. } => &[Role::Record, Role::Registry],
             Self::Redemption { .. } => &[Role::Gate],
+            Self::Erasure { .. } => &[Role::Record, Role::Registry],
             Self::Change(changed) => changed.to.signers(),
         }
     }
@@ -320,6 +333,18 @@ impl Body {
             | Self::Settlement { call, .. }
             | Self::Resolution { call, .. } => Some(*call),
             _ => self.decision().map(|decision| decision.subject.call),
+        }
+    }
+
+    /// The person who voted, edited, resolved, erased or made the change.
+    pub fn actor(&self) -> Option<&str> {
+        match self {
+            Self::Vote(signed) => Some(&signed.vote.approver),
+            Self::Amendment { actor, .. }
+            | Self::Resolution { actor, .. }
+            | Self::Erasure { actor, .. }
+            | Self::Change(Changed { actor, .. }) => Some(actor),
+            _ => None,
         }
     }
 

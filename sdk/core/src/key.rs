@@ -41,7 +41,7 @@ pub struct SecretKey {
 /// The public half of a key, written as `ed25519:` and base64.
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
-pub struct PublicKey(VerifyingKey);
+pub struct PublicKey(pub(crate) VerifyingKey);
 
 /// A signature, written as `ed25519:` and base64.
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

@@ -1,25 +1,15 @@
-//! The ledger's head, and the check of a whole ledger from its first entry.
+//! The ledger's head, and what can be wrong with an entry.
 
 use serde::{Deserialize, Serialize};
 
 use crate::merkle::{Frontier, Tree};
-use crate::{
-    Authority, Body, Detail, Digest, Entry, KeyId, PublicKey, SecretKey, SignedEntry, Time,
-    VoteError,
-};
+use crate::{Body, Digest, Entry, KeyId, SecretKey, SignedEntry, Time, VoteError};
 
 /// The end of the chain and of the Merkle tree: all that is needed to append.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Head {
     last: Digest,
     tree: Frontier,
-}
-
-/// Checks entries one after another, in constant memory.
-#[derive(Debug, Clone)]
-pub struct Verifier {
-    head: Head,
-    authority: Authority,
 }
 
 /// What is wrong with an entry.
@@ -74,15 +64,41 @@ pub enum Fault {
     /// No key of the ledger signed a checkpoint.
     #[error("the checkpoint of {0} entries is not signed by a key that this ledger held then")]
     ForeignCheckpoint(u64),
+    /// Its inclusion proof does not lead to the checkpoint's root.
+    #[error("the proof does not place entry {0} in the checkpoint's tree")]
+    NotIncluded(u64),
+    /// No text has the hash that it names.
+    #[error("the {0} {1} that it names is missing, or was swapped for another")]
+    NoDocument(&'static str, Digest),
+    /// Its decision names a policy that was not the tool's.
+    #[error("it was not decided with the policy that was active then")]
+    OtherPolicy,
+    /// Its decision names a passport or a status that was not the agent's.
+    #[error("it was not decided with the agent's passport and status of that time")]
+    OtherPassport,
+    /// The engine decides its input otherwise.
+    #[error("deciding its call again {0}")]
+    OtherDecision(String),
+    /// It is about a request that was not waiting.
+    #[error("the request that it names was not open for it")]
+    NoRequest,
+    /// It is a permit without its quorum.
+    #[error("the permit rests on {valid} valid votes, and needs {quorum}")]
+    TooFewVotes {
+        /// How many of the votes that it names counted on its day.
+        valid: usize,
+        /// How many the rule asks for.
+        quorum: u32,
+    },
+    /// It is a permit for a call that had ended, or for an attempt that had one.
+    #[error("it lets a call run that had ended, or one attempt run twice")]
+    PermitAfterEnd,
+    /// It is a permit that the gate never gives.
+    #[error("it lets a call run although {0}")]
+    Forbidden(&'static str),
     /// It records a vote that was never valid.
     #[error(transparent)]
     Vote(#[from] VoteError),
-}
-
-impl Default for Head {
-    fn default() -> Self {
-        Self { last: Digest([0; 32]), tree: Frontier::default() }
-    }
 }
 
 impl Head {
@@ -110,43 +126,16 @@ impl Head {
     ) -> (SignedEntry, Vec<Digest>) {
         let (index, prev_entry_hash) = (self.size(), self.last);
         let signed = Entry { body, index, key_id: key.id(), prev_entry_hash, time }.sign(key);
-        let nodes = self.push(&signed);
+        let nodes = self.push(signed.hash());
         (signed, nodes)
     }
 
-    fn push(&mut self, signed: &SignedEntry) -> Vec<Digest> {
-        self.last = signed.hash();
-        self.tree.push(self.last)
-    }
-}
-
-impl Verifier {
-    /// Starts before the first entry.
-    pub fn trusting(registry_keys: &[PublicKey]) -> Self {
-        Self { head: Head::default(), authority: Authority::trusting(registry_keys) }
+    pub(crate) fn last(&self) -> Digest {
+        self.last
     }
 
-    /// Checks the next entry, and its detail unless that was erased.
-    pub fn check(&mut self, signed: &SignedEntry, detail: Option<&Detail>) -> Result<Entry, Fault> {
-        let entry = self.authority.admit(signed)?;
-        if entry.index != self.head.size() {
-            return Err(Fault::OutOfPlace(entry.index));
-        }
-        if entry.prev_entry_hash != self.head.last {
-            return Err(Fault::BrokenChain);
-        }
-        if detail.is_some_and(|detail| !detail.fits(&entry.body)) {
-            return Err(Fault::OtherDetail);
-        }
-        if let Body::Vote(vote) = &entry.body {
-            self.authority.check_proof(vote)?;
-        }
-        self.head.push(signed);
-        Ok(entry)
-    }
-
-    /// The head after the entries checked so far.
-    pub fn head(&self) -> &Head {
-        &self.head
+    pub(crate) fn push(&mut self, hash: Digest) -> Vec<Digest> {
+        self.last = hash;
+        self.tree.push(hash)
     }
 }

@@ -14,6 +14,7 @@
 
 mod approval;
 mod args;
+pub mod audit;
 mod authority;
 mod binding;
 mod call;
@@ -21,6 +22,7 @@ mod checkpoint;
 mod decision;
 mod detail;
 mod digest;
+pub mod duration;
 mod entry;
 mod explain;
 mod gauge;
@@ -64,7 +66,7 @@ pub use explain::RuleTrace;
 pub use gauge::Gauge;
 pub use json::JsonError;
 pub use key::{BadKey, KeyId, PublicKey, Role, SecretKey, Signature};
-pub use ledger::{Fault, Head, Verifier};
+pub use ledger::{Fault, Head};
 pub use matchers::host::{Hosts, Target};
 pub use matchers::path::normal_path;
 pub use matchers::shell::command_words;

@@ -13,14 +13,14 @@ use crate::{Active, Ask, Error, Gate, PolicyFile, Result};
 
 /// Makes changes in one person's name.
 pub struct Admin<'a> {
-    gate: &'a Gate,
-    by: By,
+    pub(crate) gate: &'a Gate,
+    pub(crate) by: By,
 }
 
 #[derive(Clone)]
-struct By {
-    actor: String,
-    reason: String,
+pub(crate) struct By {
+    pub actor: String,
+    pub reason: String,
 }
 
 /// What applying a policy file changes.
@@ -145,7 +145,7 @@ impl Admin<'_> {
             .await
     }
 
-    async fn change(&self, change: Change) -> Result<()> {
+    pub(crate) async fn change(&self, change: Change) -> Result<()> {
         self.gate
             .store
             .write((self.by.clone(), change), |tx, (by, change)| {
@@ -239,7 +239,7 @@ impl Tx {
         self.change(&By { actor: actor.into(), reason: reason.into() }, to).await
     }
 
-    async fn change(&mut self, by: &By, to: Change) -> Result<()> {
+    pub(crate) async fn change(&mut self, by: &By, to: Change) -> Result<()> {
         let By { actor, reason } = by.clone();
         self.append(Body::Change(Changed { actor, reason, to }), None).await.map(drop)
     }

@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
-use permitslip_core::{Body, CallId, Closed, Fate};
+use permitslip_core::{Body, CallId, Closed, Fate, Salt};
 use serde::{Deserialize, Serialize};
 
+use crate::keyring::random;
 use crate::store::Tx;
 use crate::store::calls::{self, CallRow, End, Lookup};
 use crate::{Ask, Attempt, Ending, Error, Gate, Refusal, Result, ending};
@@ -53,7 +54,8 @@ impl Report {
 impl Gate {
     /// Records an attempt's report, however late it comes, and gives the call's answer.
     ///
-    /// `None` means that the call has not ended: dispatch it again. If the store is down, this keeps
+    /// `None` means that the call has not ended: dispatch it again. If the store is down, or a new key
+    /// has yet to arrive, this keeps
     /// trying for fifteen minutes, because nobody else knows the outcome.
     #[tracing::instrument(skip_all, fields(call = %attempt.call, attempt = attempt.number))]
     pub async fn finish(&self, attempt: Attempt, report: Report) -> Result<Option<Ending>> {
@@ -65,7 +67,7 @@ impl Gate {
                 .write(data.clone(), |tx, data| Box::pin(tx.finish(data.0, &data.1)))
                 .await
             {
-                Err(Error::Store(cause)) if start.elapsed() < PATIENCE => {
+                Err(cause @ (Error::Store(_) | Error::NoKey(_))) if start.elapsed() < PATIENCE => {
                     tracing::warn!(call = %attempt.call, %cause, "cannot record an outcome yet");
                     tokio::time::sleep(pause).await;
                     pause = (pause * 2).min(Duration::from_secs(5));
@@ -115,7 +117,11 @@ impl Tx {
         }
         let (fate, text) = report.parts();
         let outcome = |text_hash| Body::Outcome { attempt: number, call, fate, text_hash };
-        let entry = self.note(row.salt()?, text, outcome).await?;
+        let entry = match row.salt() {
+            Ok(salt) => self.note(salt, text, outcome).await?,
+            // The call was erased, and its late report must not bring a text back.
+            Err(_) => self.append(outcome(Salt(random()?).hide_text(text)), None).await?.0,
+        };
         let progress = &mut row.progress;
         progress.open.retain(|&open| open != number || fate == Fate::Unknown);
         match fate {

@@ -3,7 +3,7 @@
 use permitslip_core::merkle::{self, Tree};
 use permitslip_core::{Checkpoint, Digest, Fault, Time};
 
-use crate::store::{self, entries, parsed};
+use crate::store::{self, Tx, entries, parsed};
 use crate::{Error, Gate, Records, Result};
 
 /// How far one anchor has come.
@@ -19,20 +19,47 @@ pub struct Anchored {
 }
 
 impl Gate {
-    /// Records that an anchor holds a checkpoint. With `None`, only that it is expected to.
-    pub async fn note_anchored(&self, anchor: &str, checkpoint: Option<&Checkpoint>) -> Result<()> {
-        let size = checkpoint.map_or(0, |it| it.tree().size as i64);
-        let data = (anchor.to_owned(), size, checkpoint.map(Checkpoint::to_string));
-        let sql = "INSERT INTO anchors VALUES ($1, $2, $3, $4) ON CONFLICT (name) \
-                   DO UPDATE SET size = $2, time = $3, note = $4 WHERE anchors.size < $2";
-        let written = self.store.write((sql, data), |tx, (sql, (anchor, size, note))| {
+    /// Names the anchors that should hold checkpoints, so that even one that was never reached shows
+    /// its lag. Any others are forgotten.
+    pub async fn expect_anchors(&self, mut names: Vec<String>) -> Result<()> {
+        names.sort();
+        let mut known: Vec<_> =
+            self.records().anchored().await?.into_iter().map(|it| it.anchor).collect();
+        known.sort();
+        if known == names {
+            return Ok(());
+        }
+        let written = self.store.write((known, names), |tx, (known, names)| {
             Box::pin(async move {
-                let query = sqlx::query(*sql).bind(anchor).bind(*size).bind(tx.now.0);
-                query.bind(note.clone().unwrap_or_default()).execute(tx.writing()).await?;
+                for gone in known.iter().filter(|name| !names.contains(name)) {
+                    let query = sqlx::query("DELETE FROM anchors WHERE name = $1");
+                    query.bind(gone).execute(tx.writing()).await?;
+                }
+                for name in names {
+                    tx.note_anchored(name, 0, "").await?;
+                }
                 Ok(())
             })
         });
         written.await
+    }
+
+    /// Records that an anchor holds a checkpoint.
+    pub async fn note_anchored(&self, anchor: &str, checkpoint: &Checkpoint) -> Result<()> {
+        let data = (anchor.to_owned(), checkpoint.tree().size, checkpoint.to_string());
+        self.store
+            .write(data, |tx, (anchor, size, note)| Box::pin(tx.note_anchored(anchor, *size, note)))
+            .await
+    }
+}
+
+impl Tx {
+    async fn note_anchored(&mut self, anchor: &str, size: u64, note: &str) -> Result<()> {
+        let sql = "INSERT INTO anchors VALUES ($1, $2, $3, $4) ON CONFLICT (name) \
+                   DO UPDATE SET size = $2, time = $3, note = $4 WHERE anchors.size < $2";
+        let query = sqlx::query(sql).bind(anchor).bind(size as i64).bind(self.now.0).bind(note);
+        query.execute(self.writing()).await?;
+        Ok(())
     }
 }
 

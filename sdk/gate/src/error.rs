@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use permitslip_core::audit::AuditError;
 use permitslip_core::{Closed, Fault, KeyId, PermitError, RequestId, Role, VoteError};
 
 use crate::{ConfigError, Refusal};
@@ -61,6 +62,9 @@ pub enum Error {
     /// The system gave no random bytes.
     #[error("the system gives no random bytes: {0}")]
     Random(#[from] getrandom::Error),
+    /// A bundle or a scratch file cannot be written.
+    #[error(transparent)]
+    Io(#[from] std::io::Error),
     /// The policy file cannot be used.
     #[error(transparent)]
     Config(#[from] ConfigError),
@@ -114,5 +118,15 @@ impl Error {
 impl From<sqlx::Error> for Error {
     fn from(error: sqlx::Error) -> Self {
         Self::Store(error.to_string())
+    }
+}
+
+impl From<AuditError> for Error {
+    fn from(error: AuditError) -> Self {
+        match error {
+            AuditError::Entry { index, fault } => Self::Ledger { index, fault },
+            AuditError::Io(error) => Self::Io(error),
+            other => Self::Invalid(other.to_string()),
+        }
     }
 }

@@ -6,7 +6,7 @@
 use std::fs;
 use std::io::Write;
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use permitslip_core::{Authority, KeyId, KeyState, PublicKey, Role, SecretKey, ServerSecret};
 use zeroize::Zeroizing;
@@ -22,12 +22,13 @@ pub struct KeyFile {
     seed: Zeroizing<[u8; 32]>,
 }
 
-/// The keys in a key folder.
+/// The keys in a key folder. It is read again when a key is lacking, so rotation needs no restart.
 #[derive(Debug)]
 pub(crate) struct Keyring {
+    pub folder: PathBuf,
     pub trusted: Vec<PublicKey>,
-    signers: Vec<SecretKey>,
-    secrets: Vec<ServerSecret>,
+    signers: boxcar::Vec<SecretKey>,
+    secrets: boxcar::Vec<ServerSecret>,
 }
 
 impl KeyFile {
@@ -99,33 +100,62 @@ impl Keyring {
             return Err(Error::NotSetUp(folder.into()));
         }
         let trusted = read_public_keys(&folder.join(TRUSTED))?;
-        let mut ring = Self { trusted, signers: Vec::new(), secrets: Vec::new() };
-        for item in fs::read_dir(folder).map_err(about(folder))? {
-            let path = item.map_err(about(folder))?.path();
-            if path.extension().is_some_and(|extension| extension == "key") {
-                match KeyFile::read(&path)? {
-                    key if key.role == Role::Token => ring.secrets.push(key.secret()),
-                    key => ring.signers.push(key.signer()),
-                }
-            }
-        }
-        Ok(ring)
+        let (signers, secrets) = Default::default();
+        let folder = std::path::absolute(folder).map_err(about(folder))?;
+        let ring = Self { folder, trusted, signers, secrets };
+        ring.read_folder().map(|()| ring)
     }
 
-    /// A key of the first of these roles that this process can sign for.
+    /// The oldest current key of the first of these roles that this process can sign for.
     pub fn signer(&self, roles: &[Role], authority: &Authority) -> Result<&SecretKey> {
-        let of = |&role| self.signers.iter().find(|key| is_current(authority, key.id(), role));
-        roles.iter().find_map(of).ok_or(Error::NoKey(roles.first().copied().unwrap_or(Role::Gate)))
+        let current: Vec<_> = roles.iter().flat_map(|&role| authority.current(role)).collect();
+        self.first_held(&current).ok_or(Error::NoKey(roles.first().copied().unwrap_or(Role::Gate)))
+    }
+
+    pub fn first_held(&self, keys: &[&KeyState]) -> Option<&SecretKey> {
+        self.find(|| keys.iter().find_map(|key| self.held_signer(key.id)))
     }
 
     /// The server secret that makes new tokens.
     pub fn minting_secret(&self, authority: &Authority) -> Result<&ServerSecret> {
-        let current = self.secrets.iter().find(|it| is_current(authority, it.id(), Role::Token));
-        current.ok_or(Error::NoKey(Role::Token))
+        let held = || authority.current(Role::Token).find_map(|key| self.held_secret(key.id));
+        self.find(held).ok_or(Error::NoKey(Role::Token))
     }
 
     pub fn secret(&self, id: KeyId) -> Result<&ServerSecret> {
-        self.secrets.iter().find(|secret| secret.id() == id).ok_or(Error::NoSecret(id))
+        self.find(|| self.held_secret(id)).ok_or(Error::NoSecret(id))
+    }
+
+    fn find<T>(&self, held: impl Fn() -> Option<T>) -> Option<T> {
+        held().or_else(|| {
+            if let Err(cause) = self.read_folder() {
+                tracing::warn!(%cause, "cannot read new keys");
+            }
+            held()
+        })
+    }
+
+    fn held_signer(&self, id: KeyId) -> Option<&SecretKey> {
+        self.signers.iter().map(|(_, key)| key).find(|key| key.id() == id)
+    }
+
+    fn held_secret(&self, id: KeyId) -> Option<&ServerSecret> {
+        self.secrets.iter().map(|(_, secret)| secret).find(|secret| secret.id() == id)
+    }
+
+    fn read_folder(&self) -> Result<()> {
+        for item in fs::read_dir(&self.folder).map_err(about(&self.folder))? {
+            let path = item.map_err(about(&self.folder))?.path();
+            if path.extension().is_some_and(|extension| extension == "key") {
+                let key = KeyFile::read(&path)?;
+                match key.state().id {
+                    id if self.held_signer(id).is_some() || self.held_secret(id).is_some() => {}
+                    _ if key.role == Role::Token => _ = self.secrets.push(key.secret()),
+                    _ => _ = self.signers.push(key.signer()),
+                }
+            }
+        }
+        Ok(())
     }
 }
 
@@ -136,10 +166,6 @@ pub fn read_public_keys(path: &Path) -> Result<Vec<PublicKey>> {
     let keys = lines.filter(|(line, _)| !line.is_empty() && !line.starts_with('#'));
     keys.map(|(line, n)| line.parse().map_err(|error| about(path)(format!("line {n}: {error}"))))
         .collect()
-}
-
-fn is_current(authority: &Authority, id: KeyId, role: Role) -> bool {
-    authority.key(id).is_some_and(|key| key.role == role && !key.retired)
 }
 
 /// Makes a missing folder one that only its owner can read and that git ignores. A project's own

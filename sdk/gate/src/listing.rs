@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use futures::TryStreamExt;
-use permitslip_core::{Body, CallId, Time};
+use permitslip_core::{Body, CallId, Time, folded};
 use serde::Serialize;
 
 use crate::{Record, Records, Result};
@@ -99,7 +99,7 @@ impl Records<'_> {
         for item in listed {
             let query = sqlx::query_as(sql).bind(item.call.map(|call| call.to_string()));
             for row in query.fetch_all(&mut *db).await? {
-                if actor(&Record::read(row)?.entry.body).is_some_and(|it| same(it, approver)) {
+                if Record::read(row)?.entry.body.actor().is_some_and(|it| same(it, approver)) {
                     kept.push(item);
                     break;
                 }
@@ -110,7 +110,7 @@ impl Records<'_> {
 }
 
 impl Filter {
-    pub(crate) fn admits(&self, item: &Listed) -> bool {
+    fn admits(&self, item: &Listed) -> bool {
         let fits = |wanted: &Option<String>, found: Option<&str>| {
             wanted.as_ref().is_none_or(|wanted| found.is_some_and(|found| same(wanted, found)))
         };
@@ -132,6 +132,7 @@ impl Listed {
         let caller = about.disclosure().map(|disclosure| &disclosure.caller);
         let message = match body {
             Body::Change(changed) => Some(changed.reason.as_str()),
+            Body::Erasure { reason, .. } => Some(reason.as_str()),
             _ => own.detail.as_ref().map(|detail| detail.text()),
         };
         Self {
@@ -145,7 +146,7 @@ impl Listed {
             user: caller.and_then(|it| it.user.clone()),
             workflow_id: subject.map(|it| it.run.workflow_id.clone()),
             run_id: subject.map(|it| it.run.run_id.clone()),
-            actor: actor(body).map(String::from),
+            actor: body.actor().map(String::from),
             message: message.filter(|text| !text.is_empty()).map(String::from),
         }
     }
@@ -161,15 +162,6 @@ fn code(body: &Body) -> Option<String> {
     }
 }
 
-fn actor(body: &Body) -> Option<&str> {
-    match body {
-        Body::Vote(signed) => Some(&signed.vote.approver),
-        Body::Resolution { actor, .. } => Some(actor),
-        Body::Change(changed) => Some(&changed.actor),
-        _ => None,
-    }
-}
-
 /// The name that an enum's variant has in the ledger.
 fn variant(value: &impl Serialize) -> Option<String> {
     match serde_json::to_value(value).ok()? {
@@ -179,5 +171,5 @@ fn variant(value: &impl Serialize) -> Option<String> {
 }
 
 fn same(one: &str, other: &str) -> bool {
-    one.trim().to_lowercase() == other.trim().to_lowercase()
+    folded(one) == folded(other)
 }

@@ -4,6 +4,7 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use futures::StreamExt;
+use permitslip_core::Time;
 
 use crate::keyring::random;
 use crate::store::Tx;
@@ -28,6 +29,8 @@ pub struct Letter {
     pub address: String,
     /// What it says.
     pub text: String,
+    /// When it was first due.
+    pub written: Time,
     tries: i64,
 }
 
@@ -58,13 +61,19 @@ impl Gate {
 
     /// Tries some letters that are due, and says how many.
     async fn deliver_due(&self, courier: &impl Courier) -> Result<usize> {
-        let sql = "SELECT id, address, text, tries FROM outbox WHERE channel = $1 AND due <= $2 ORDER BY due LIMIT 32";
+        let sql = "SELECT id, address, text, written, tries FROM outbox \
+                   WHERE channel = $1 AND due <= $2 ORDER BY due LIMIT 32";
         let query = sqlx::query_as(sql).bind(courier.channel()).bind(self.now().0);
-        let rows: Vec<(String, String, String, i64)> =
+        let rows: Vec<(String, String, String, i64, i64)> =
             query.fetch_all(&mut *self.store.reader().await?).await?;
         let count = rows.len();
-        let letters =
-            rows.into_iter().map(|(id, address, text, tries)| Letter { id, address, text, tries });
+        let letters = rows.into_iter().map(|(id, address, text, written, tries)| Letter {
+            id,
+            address,
+            text,
+            written: Time(written),
+            tries,
+        });
         let tried = futures::stream::iter(letters).map(|letter| self.try_letter(courier, letter));
         let tried: Vec<_> = tried.buffer_unordered(count.max(1)).collect().await;
         tried.into_iter().collect::<Result<()>>().map(|()| count)
@@ -96,20 +105,35 @@ impl Gate {
 
     /// Makes a letter due later, unless another courier has touched it since it was read.
     async fn postpone(&self, letter: &Letter, pause: Duration) -> Result<bool> {
-        self.store.write((letter.id.clone(), letter.tries, pause), |tx, (id, tries, pause)| Box::pin(async move {
-            let query = sqlx::query("UPDATE outbox SET due = $1, tries = tries + 1 WHERE id = $2 AND tries = $3");
-            let query = query.bind((tx.now + *pause).0).bind(id).bind(*tries);
-            Ok(query.execute(tx.writing()).await?.rows_affected() == 1)
-        })).await
+        let data = (letter.id.clone(), letter.tries, pause);
+        let postponed = self.store.write(data, |tx, (id, tries, pause)| {
+            Box::pin(async move {
+                let sql = "UPDATE outbox SET due = $1, tries = $3 + 1 WHERE id = $2 AND tries = $3";
+                let query = sqlx::query(sql).bind((tx.now + *pause).0).bind(id).bind(*tries);
+                Ok(query.execute(tx.writing()).await?.rows_affected() == 1)
+            })
+        });
+        postponed.await
     }
 }
 
 impl Tx {
     pub(crate) async fn post(&mut self, channel: &str, address: &str, text: String) -> Result<()> {
-        let query = sqlx::query("INSERT INTO outbox VALUES ($1, $2, $3, $4, $5, $5, 0)");
-        let query =
-            query.bind(const_hex::encode(random::<16>()?)).bind(channel).bind(address).bind(text);
-        query.bind(self.now.0).execute(self.writing()).await?;
+        self.post_once(&const_hex::encode(random::<16>()?), channel, address, text, self.now).await
+    }
+
+    /// Posts a letter for a later time, unless one with this id waits already.
+    pub(crate) async fn post_once(
+        &mut self,
+        id: &str,
+        channel: &str,
+        address: &str,
+        text: String,
+        due: Time,
+    ) -> Result<()> {
+        let sql = "INSERT INTO outbox VALUES ($1, $2, $3, $4, $5, $5, 0) ON CONFLICT DO NOTHING";
+        let query = sqlx::query(sql).bind(id).bind(channel).bind(address).bind(text);
+        query.bind(due.0).execute(self.writing()).await?;
         self.posted = true;
         Ok(())
     }

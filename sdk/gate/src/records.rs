@@ -2,13 +2,10 @@
 
 use std::sync::Arc;
 
-use permitslip_core::{CallId, Fault, Head, RequestId, Verifier};
+use permitslip_core::{CallId, Closed, Head, RequestId};
 
 use crate::store::{self, Store, calls, entries, parsed, requests};
 use crate::{Active, Ending, Error, Gate, Record, Request, Result, ending};
-
-/// How many entries are in memory at once while the whole ledger is read.
-const PAGE: u32 = 64;
 
 /// Reads the store.
 #[derive(Clone, Copy)]
@@ -69,6 +66,14 @@ impl Records<'_> {
         }
     }
 
+    /// The call that [`Records::find`] finds, or whose request it finds.
+    pub async fn find_call(self, start: &str) -> Result<CallId> {
+        match self.find(start).await? {
+            Found::Call(call) => Ok(call),
+            Found::Request(id) => Ok(self.request(id).await?.decision.subject.call),
+        }
+    }
+
     /// Every entry about one call, in order.
     pub async fn call(self, id: CallId) -> Result<Vec<Record>> {
         entries::of_call(&mut *self.0.reader().await?, id).await
@@ -96,39 +101,5 @@ impl Records<'_> {
     pub async fn entries(self, from: u64, limit: u32) -> Result<Vec<Record>> {
         let rows = entries::page(&mut *self.0.reader().await?, from, limit).await?;
         rows.into_iter().map(Record::read).collect()
-    }
-
-    /// Checks every signature, link and stored text against the trusted keys, and gives the head.
-    pub async fn verify(self) -> Result<Head> {
-        let mut db = self.0.reader().await?;
-        let (head, _) = store::head(&mut db).await?;
-        let mut verifier = Verifier::trusting(&self.0.keys.trusted);
-        while verifier.head().size() < head.size() {
-            let from = verifier.head().size();
-            let rows = entries::page(
-                &mut db,
-                from,
-                PAGE.min((head.size() - from).try_into().unwrap_or(PAGE)),
-            )
-            .await?;
-            if rows.is_empty() {
-                return Err(Error::Ledger { index: from, fault: Fault::Missing });
-            }
-            for row in rows {
-                let (index, (_, signed, detail)) = (verifier.head().size(), entries::unpack(row)?);
-                verifier
-                    .check(&signed, detail.as_ref())
-                    .map_err(|fault| Error::Ledger { index, fault })?;
-            }
-        }
-        // Writers add the entries and move the head together, so only a cut head leaves entries past it.
-        let beyond = !entries::page(&mut db, head.size(), 1).await?.is_empty();
-        if *verifier.head() != head || (beyond && store::head(&mut db).await?.0 == head) {
-            return Err(Error::Ledger {
-                index: head.size().saturating_sub(1),
-                fault: Fault::OtherHead,
-            });
-        }
-        Ok(head)
     }
 }

@@ -154,8 +154,12 @@ impl Tx {
         let closure = |text_hash| Body::Closure { call, request: id, state, text_hash };
         let entry = self.note(request.disclosure()?.salt, reason, closure).await?;
         request.progress.closed = Some(state);
-        let stale = sqlx::query("DELETE FROM outbox WHERE address = $1 AND channel = $2");
-        stale.bind(id.to_string()).bind(protocol::NOTICES).execute(self.writing()).await?;
+        let stale = sqlx::query("DELETE FROM outbox WHERE address = $1 AND channel LIKE $2");
+        stale
+            .bind(id.to_string())
+            .bind(format!("{}%", protocol::NOTICES))
+            .execute(self.writing())
+            .await?;
         self.save_request(request).await?;
         let code = match state {
             Closed::Rejected => Refusal::REJECTED,

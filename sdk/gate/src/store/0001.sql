@@ -114,3 +114,8 @@ CREATE TABLE gauges (
     time BIGINT NOT NULL
 );
 CREATE INDEX gauges_of_agent ON gauges (agent, time);
+
+-- The calls whose unknown outcome was announced.
+CREATE TABLE told (
+    call_id TEXT PRIMARY KEY
+);

@@ -34,6 +34,8 @@ pub(super) struct Dialect {
     begin_migration: &'static str,
     /// Starts a transaction, locks the ledger's head and reads it.
     pub begin: &'static str,
+    /// Drops the older copies of changed rows. Its first column is 0 if that worked.
+    pub scrub: Option<&'static str>,
 }
 
 const SQLITE: Dialect = Dialect {
@@ -42,6 +44,7 @@ const SQLITE: Dialect = Dialect {
     has_table: "SELECT count(*) FROM sqlite_schema WHERE name = $1",
     begin_migration: "BEGIN IMMEDIATE",
     begin: "BEGIN IMMEDIATE; SELECT state, changed FROM head",
+    scrub: Some("PRAGMA wal_checkpoint(TRUNCATE)"),
 };
 
 const POSTGRES: Dialect = Dialect {
@@ -53,6 +56,7 @@ const POSTGRES: Dialect = Dialect {
     has_table: "SELECT count(to_regclass($1))",
     begin_migration: "BEGIN ISOLATION LEVEL READ COMMITTED; SELECT 1 FROM pg_advisory_xact_lock(7065726)",
     begin: "BEGIN ISOLATION LEVEL READ COMMITTED; SELECT state, changed FROM head FOR UPDATE",
+    scrub: None,
 };
 
 impl Location {

@@ -32,6 +32,7 @@ pub(crate) struct Store {
     pub posted: Arc<Notify>,
     writer: Writer,
     readers: AnyPool,
+    scrub: Option<&'static str>,
     active: Mutex<Arc<Active>>,
 }
 
@@ -40,8 +41,9 @@ impl Store {
         location.upgrade().await?;
         let (readers, posted) = (location.pool(), Arc::new(Notify::new()));
         let active = Mutex::new(Arc::new(Active::trusting(&keys.trusted)));
+        let scrub = location.dialect().scrub;
         let writer = Writer::spawn(location, keys.clone(), clock.clone(), posted.clone());
-        Ok(Self { keys, clock, posted, writer, readers, active })
+        Ok(Self { keys, clock, posted, writer, readers, scrub, active })
     }
 
     /// Runs `job` under the ledger's lock, and answers once what it wrote is durable.
@@ -59,6 +61,15 @@ impl Store {
     /// A connection that takes no lock.
     pub async fn reader(&self) -> Result<PoolConnection<Any>> {
         Ok(self.readers.acquire().await?)
+    }
+
+    /// Leaves no trace of erased texts in a SQLite store's files.
+    pub async fn scrub(&self) -> Result<()> {
+        let Some(sql) = self.scrub else { return Ok(()) };
+        match sqlx::query_scalar(sql).fetch_one(&mut *self.reader().await?).await? {
+            0_i64 => Ok(()),
+            _ => Err(Error::Store("a reader keeps erased texts in its log; erase again".into())),
+        }
     }
 
     pub async fn active(&self) -> Result<Arc<Active>> {

@@ -1,0 +1,161 @@
+//! The bundle: a ledger, or one call's part of it, as JSON Lines.
+
+use std::io::{self, BufRead, Read, Seek, Write};
+
+use rayon::prelude::*;
+use serde::{Deserialize, Serialize};
+
+use super::{Audit, AuditError, Auditor, BATCH, Trust};
+use crate::{
+    CallId, Checkpoint, Detail, Digest, Entry, Fault, Passport, Signature, SignedEntry, ToolPolicy,
+};
+
+/// Above the longest result that a store keeps, however it is escaped.
+const MAX_LINE: u64 = 128 << 20;
+
+/// A page ends after this many bytes for each core, or sooner.
+const PAGE_BYTES: usize = 2 << 20;
+
+/// A bundle's first line.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Header {
+    /// The one call that the bundle proves. Without it, the bundle holds every entry.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub call: Option<CallId>,
+    /// The tree that the entries add up to, or prove their place in.
+    pub checkpoint: Checkpoint,
+    /// [`Header::FORMAT`].
+    pub format: String,
+}
+
+/// Each further line of a bundle.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case", deny_unknown_fields)]
+#[expect(clippy::large_enum_variant, reason = "nearly every line is an entry")]
+pub enum Line {
+    /// An earlier checkpoint, which comes before the entries.
+    Checkpoint(Checkpoint),
+    /// A tool's policy, which comes before the entry that makes it active.
+    Policy(String),
+    /// A passport, likewise.
+    Passport(String),
+    /// An entry.
+    Entry {
+        /// The texts beside it, unless they were erased or left out.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        detail: Option<Detail>,
+        /// Its inclusion proof, if the bundle is of one call.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        proof: Vec<Digest>,
+        /// Its signature.
+        sig: Signature,
+        /// Its signed text.
+        text: String,
+    },
+}
+
+/// A line, read as far as it can be without the lines before it.
+pub(super) enum Item {
+    Checkpoint(Checkpoint),
+    Policy(Box<ToolPolicy>),
+    Passport(Passport),
+    Entry(Box<Parsed>),
+}
+
+pub(super) struct Parsed {
+    pub entry: Entry,
+    pub hash: Digest,
+    pub sig: Signature,
+    pub proof: Vec<Digest>,
+    pub detail: Option<Detail>,
+    pub detail_fits: bool,
+}
+
+/// Audits a whole bundle. `scratch` is as for [`Auditor::new`].
+pub fn verify(
+    mut bundle: impl BufRead,
+    trust: Trust,
+    scratch: impl Read + Write + Seek,
+) -> Result<Audit, AuditError> {
+    let first = next_line(&mut bundle)?.unwrap_or_default();
+    let header =
+        serde_json::from_slice(first.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&first));
+    let header = header.ok().filter(|header: &Header| header.format == Header::FORMAT);
+    let Header { call, checkpoint, .. } = header.ok_or(AuditError::NoBundle)?;
+
+    let (mut auditor, tree) = (Auditor::new(trust, scratch), checkpoint.tree());
+    (auditor.excerpt, auditor.audit.call) = (call.map(|_| tree), call);
+    auditor.expect(checkpoint, false);
+    loop {
+        let page = next_page(&mut bundle)?;
+        if page.is_empty() {
+            break;
+        }
+        let read = |line: Vec<u8>| Item::of(serde_json::from_slice(&line).map_err(unreadable)?);
+        auditor.check_items(page.into_par_iter().map(read).collect())?;
+    }
+    if call.is_some() && auditor.audit.texts == 0 {
+        return Err(auditor.fault(Fault::Missing));
+    }
+    auditor.finish()
+}
+
+impl Header {
+    /// The format that this version writes and reads.
+    pub const FORMAT: &str = "permitslip/bundle/1";
+
+    /// The header of a whole ledger, or of one call's part.
+    pub fn new(checkpoint: Checkpoint, call: Option<CallId>) -> Self {
+        Self { call, checkpoint, format: Self::FORMAT.into() }
+    }
+}
+
+impl Item {
+    pub fn of(line: Line) -> Result<Self, Fault> {
+        let swapped = |cause: String| Fault::Unreadable(format!("a document before it: {cause}"));
+        Ok(match line {
+            Line::Checkpoint(checkpoint) => Self::Checkpoint(checkpoint),
+            Line::Policy(text) => {
+                Self::Policy(ToolPolicy::parse(&text).map_err(|it| swapped(it.to_string()))?.into())
+            }
+            Line::Passport(text) => {
+                Self::Passport(Passport::parse(&text).map_err(|it| swapped(it.to_string()))?)
+            }
+            Line::Entry { detail, proof, sig, text } => {
+                let signed = SignedEntry { sig, text };
+                let (entry, hash) = (signed.unverified().map_err(unreadable)?, signed.hash());
+                let detail_fits = detail.as_ref().is_none_or(|detail| detail.fits(&entry.body));
+                Self::Entry(Box::new(Parsed { entry, hash, sig, proof, detail, detail_fits }))
+            }
+        })
+    }
+}
+
+fn next_page(bundle: &mut impl BufRead) -> io::Result<Vec<Vec<u8>>> {
+    let cores = rayon::current_num_threads();
+    let (mut page, mut bytes) = (Vec::new(), 0);
+    while page.len() < BATCH * cores && bytes < PAGE_BYTES * cores {
+        let Some(line) = next_line(bundle)? else { break };
+        bytes += line.len();
+        page.push(line);
+    }
+    Ok(page)
+}
+
+/// The next line that is not blank.
+fn next_line(bundle: &mut impl BufRead) -> io::Result<Option<Vec<u8>>> {
+    loop {
+        let mut line = Vec::new();
+        match bundle.take(MAX_LINE).read_until(b'\n', &mut line)? as u64 {
+            0 => return Ok(None),
+            MAX_LINE => return Err(io::Error::other("a line passes the limit of 128 MiB")),
+            _ if line.trim_ascii().is_empty() => {}
+            _ => return Ok(Some(line)),
+        }
+    }
+}
+
+fn unreadable(error: serde_json::Error) -> Fault {
+    Fault::Unreadable(error.to_string())
+}
