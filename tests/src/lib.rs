@@ -6,6 +6,7 @@
 mod agent;
 mod bank;
 mod payments;
+mod outsiders;
 mod postgres;
 mod rig;
 mod run;
@@ -19,6 +20,7 @@ use tokio::sync::OnceCell;
 pub use agent::{Agent, Plan, Step};
 pub use bank::{Bank, Quirk, Refund, RefundTool};
 pub use payments::{PAYMENTS_POLICY, Payments};
+pub use outsiders::{MailServer, S3Server, python, python_says};
 pub use postgres::Postgres;
 pub use rig::{POLICY, Rig};
 pub use run::Run;

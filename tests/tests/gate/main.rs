@@ -31,11 +31,16 @@ macro_rules! on_both_stores {
 
 mod approvals;
 mod attempts;
+mod audit;
 mod authority;
 mod budgets;
 mod desk;
 mod edits;
+mod erasure;
 mod fleet;
+mod forger;
 mod model;
 mod outside;
+mod relay;
+mod rotation;
 mod store;

@@ -4,6 +4,7 @@
 
 mod args;
 mod decision;
+mod checkpoint;
 mod digest;
 mod json;
 mod json_properties;

@@ -1,0 +1,125 @@
+//! Other people's programs that read what permitslip sends: Python, a mail server and an S3 server.
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::LazyLock;
+
+use anyhow::Result;
+use permitslip::core::Digest;
+use permitslip::testing::install;
+use permitslip::testing::watched::{Watched, free_port};
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+const REQUIREMENTS: &str = include_str!("../requirements.txt");
+
+/// A Python with the packages of `tests/requirements.txt`, which are installed on first use.
+pub fn python() -> &'static Path {
+    static PYTHON: LazyLock<PathBuf> =
+        LazyLock::new(|| install_python().unwrap_or_else(|error| panic!("Python: {error:#}")));
+    &PYTHON
+}
+
+/// Runs a Python program, and gives the JSON that it prints.
+pub fn python_says(program: &str, args: &[&str]) -> Value {
+    let output = Command::new(python()).args(["-c", program]).args(args).output().expect("Python");
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    serde_json::from_slice(&output.stdout).expect("JSON")
+}
+
+fn install_python() -> Result<PathBuf> {
+    let name = format!("python-{:.8}", Digest::labelled("requirements", REQUIREMENTS));
+    let home = install::cache()?.join(name);
+    fs::create_dir_all(&home)?;
+    let lock = File::create(home.join(".lock"))?;
+    lock.lock()?;
+    let (python, list) = (home.join("bin/python"), home.join("requirements.txt"));
+    if !home.join(".complete").exists() {
+        fs::write(&list, REQUIREMENTS)?;
+        install::run(Command::new("python3").args(["-m", "venv"]).arg(&home))?;
+        install::run(Command::new(&python).args(["-m", "pip", "install", "-qr"]).arg(list))?;
+        File::create(home.join(".complete"))?;
+    }
+    Ok(python)
+}
+
+/// aiosmtpd on loopback.
+pub struct MailServer {
+    /// Its `smtp://` URL.
+    pub url: String,
+    _process: Watched,
+    folder: TempDir,
+}
+
+impl MailServer {
+    /// Starts a server with an empty mailbox.
+    pub async fn start() -> Result<Self> {
+        let (folder, address) = (tempfile::tempdir()?, format!("127.0.0.1:{}", free_port()?));
+        let mut command = Watched::command(python(), "TERM", None);
+        command.args(["-m", "aiosmtpd", "-n", "-d", "-l", &address]);
+        command.args(["-c", "aiosmtpd.handlers.Mailbox"]).arg(folder.path().join("mail"));
+        let process = Watched::start(command, "Server is listening").await?;
+        Ok(Self { url: format!("smtp://{address}"), _process: process, folder })
+    }
+
+    /// Each mail's `headers` and `body`, as Python's own parser reads them.
+    pub fn mails(&self) -> Vec<Value> {
+        let program = "import email, email.policy, json, pathlib, sys\n\
+            files = pathlib.Path(sys.argv[1], 'mail', 'new').iterdir()\n\
+            mails = [email.message_from_bytes(f.read_bytes(), policy=email.policy.default) for f in files]\n\
+            print(json.dumps([{'headers': dict(m), 'body': m.get_content()} for m in mails]))";
+        let mails = python_says(program, &[&self.folder.path().to_string_lossy()]);
+        mails.as_array().cloned().unwrap_or_default()
+    }
+}
+
+/// SeaweedFS on loopback, with the empty bucket [`S3Server::BUCKET`].
+pub struct S3Server {
+    /// The variables that lead a client to it, credentials included.
+    pub env: [(&'static str, String); 4],
+    _process: Watched,
+}
+
+impl S3Server {
+    /// The bucket's name.
+    pub const BUCKET: &str = "evidence";
+
+    /// Starts a server, from `PATH` or else from conda-forge.
+    pub async fn start() -> Result<Self> {
+        let weed = match install::on_path("weed") {
+            Some(weed) => weed,
+            None => install::from_conda_forge("seaweedfs", &install::cache()?)?.join("weed"),
+        };
+        let (folder, secret) = (tempfile::tempdir()?.keep(), getrandom::u64()?.to_string());
+        let credentials = [json!({ "accessKey": "relay", "secretKey": secret })];
+        let actions = ["Admin", "Read", "Write", "List"];
+        let identity = json!({ "name": "relay", "credentials": credentials, "actions": actions });
+        fs::write(folder.join("s3.json"), json!({ "identities": [identity] }).to_string())?;
+
+        let mut command = Watched::command(&weed, "KILL", Some(&folder));
+        command.current_dir(&folder).args(["server", "-dir=.", "-ip=127.0.0.1", "-s3"]);
+        command.args(["-s3.config=s3.json", "-s3.port.iceberg=0", "-master.telemetry=false"]);
+        command.args(["-master.volumeSizeLimitMB=8", "-master.electionTimeout=1s"]);
+        command.args(["-s3.localSocket=s3.sock", "-filer.localSocket=filer.sock"]);
+        let mut ports = Vec::new();
+        for part in ["master", "volume", "filer", "s3"] {
+            let (port, grpc) = (free_port()?, free_port()?);
+            command.args([format!("-{part}.port={port}"), format!("-{part}.port.grpc={grpc}")]);
+            ports.push(port);
+        }
+        let process = Watched::start(command, "Start Seaweed S3 API Server").await?;
+        let endpoint = format!("http://127.0.0.1:{}", ports.last().unwrap_or(&0));
+        let mut create = Command::new("curl");
+        create.args(["-fsS", "--noproxy", "*", "--retry", "30", "--retry-all-errors", "-XPUT"]);
+        create.args(["--aws-sigv4", "aws:amz:us-east-1:s3", "--user", &format!("relay:{secret}")]);
+        install::run(create.arg(format!("{endpoint}/{}", Self::BUCKET)))?;
+        let env = [
+            ("AWS_ENDPOINT", endpoint),
+            ("AWS_ALLOW_HTTP", "true".into()),
+            ("AWS_ACCESS_KEY_ID", "relay".into()),
+            ("AWS_SECRET_ACCESS_KEY", secret),
+        ];
+        Ok(Self { env, _process: process })
+    }
+}

@@ -1,0 +1,107 @@
+//! Erased texts are gone, the ledger still verifies, and no erased call runs again.
+
+use permitslip::core::{Caller, Choice};
+use permitslip::gate::{Advanced, Ask, Erase, Erased, Event, Report, Texts};
+
+use crate::desk::{Desk, HOUR, POLICY, key, pay, policy_with, run};
+
+async fn erase(desk: &Desk, which: Erase) -> Erased {
+    desk.gate.admin("operator").erase(&which).await.unwrap()
+}
+
+fn ticket(step: u32, cents: u64, ticket: &str, user: &str) -> Ask {
+    let args = format!(r#"{{"cents":{cents},"ticket":"{ticket}"}}"#);
+    Ask::new(run("a"), &step.to_string(), "pay", &args, Caller::agent("payer").for_user(user))
+}
+
+on_both_stores! {
+    async fn an_erased_call_stays_spent_and_says_that_its_result_is_erased(desk: policy_with("once_per = 'args.ticket'")) {
+        let ask = desk.approved(&ticket(1, 77, "t-1", "customer-7")).await;
+        let attempt = desk.start(&ask).await;
+        desk.finish(attempt, Report::Done, "41").await;
+        assert_eq!(erase(desk, Erase::Call(attempt.call)).await.erased, 1);
+        assert_eq!(erase(desk, Erase::Call(attempt.call)).await.erased, 0);
+
+        let audit = desk.audit(&desk.export(Texts::Included).await, &[desk.checkpoint().await]).unwrap();
+        assert_eq!(audit.approved, 1);
+        assert_eq!(audit.not_proved(), [
+            "Decisions not made again, since their input is missing: 2.",
+            "Entries whose texts were erased on record: 5.",
+        ]);
+        assert_eq!(desk.says(&ask).await, "done Erased");
+        assert_eq!(desk.says(&ticket(2, 77, "t-1", "customer-7")).await, "done Erased");
+        assert_eq!(desk.says(&ticket(3, 78, "t-1", "customer-7")).await, "permitslip.conflict");
+    }
+
+    async fn calls_that_wait_or_run_keep_their_texts(desk: POLICY) {
+        let (running, waiting) = (desk.start(&pay(1, 10)).await, desk.request(&pay(2, 77)).await);
+        let done = erase(desk, Erase::User("CUSTOMER".into())).await;
+        assert_eq!((done.erased, done.unfinished.len()), (0, 2));
+        assert_eq!(desk.finish(running, Report::Done, "1").await, "done 1");
+        assert!(desk.read(waiting).await.shown.is_some());
+    }
+
+    async fn retention_erases_old_calls_and_abandoned_requests_and_nothing_newer(desk: POLICY) {
+        desk.finish(desk.start(&pay(1, 10)).await, Report::Done, "1").await;
+        let abandoned = desk.request(&pay(2, 77)).await;
+        desk.skip(HOUR * 48);
+        let cut = desk.gate.now();
+        desk.finish(desk.start(&pay(3, 10)).await, Report::Done, "3").await;
+        assert_eq!(erase(desk, Erase::Before(cut)).await.erased, 2);
+        assert_eq!(desk.says(&pay(1, 10)).await, "done Erased");
+        assert_eq!(desk.says(&pay(3, 10)).await, "done 3");
+        let Advanced::Refused(why) = desk.advance(abandoned, Event::Timer).await else { panic!() };
+        assert_eq!(why.code, "permitslip.expired");
+    }
+
+    async fn a_late_report_on_an_erased_call_counts_and_brings_no_text_back(desk: POLICY) {
+        let attempt = desk.start(&pay(1, 10)).await;
+        desk.skip(HOUR);
+        desk.gate.resolve(attempt.call, false, "on-call", "nothing in the bank's list").await.unwrap();
+        erase(desk, Erase::Call(attempt.call)).await;
+        desk.finish(attempt, Report::Done, r#""late""#).await;
+        assert_eq!(desk.says(&pay(1, 10)).await, "done Erased");
+    }
+}
+
+/// Rows of several sizes are erased out of order, so that SQLite moves them between pages.
+#[tokio::test]
+async fn erased_texts_are_in_no_file_of_the_store() {
+    let desk = Desk::open(None, &POLICY.replace("> 1000", "> 100000")).await;
+    let mut secrets = vec![Vec::new(); 5];
+    for step in 0..250 {
+        let (user, mark) = (step as usize * 7 % 5, |what| format!("{what}-of-{step}-end"));
+        let text = |what| format!("{}{}", mark(what), "-".repeat(step as usize * 37 % 700));
+        let ask = ticket(
+            step,
+            if step % 4 == 0 { 77 } else { 1 },
+            &text("ticket"),
+            &format!("person-{user}"),
+        );
+        let salt = if step % 4 == 0 {
+            let request = desk.request(&ask).await;
+            let vote =
+                desk.cast(request, "lead", &key("lead"), Choice::Reject, &text("reason")).await;
+            desk.gate.vote(vote).await.unwrap().shown.unwrap().salt
+        } else {
+            let permit = desk.permit(&ask).await;
+            desk.finish(permit.attempt(), Report::Done, &format!("{:?}", text("result"))).await;
+            permit.signed().salt
+        };
+        secrets[user].extend([mark("ticket"), mark("reason"), mark("result"), salt.to_string()]);
+    }
+    let files = || {
+        let read = |suffix| std::fs::read(format!("{}{suffix}", desk.setup.store)).unwrap();
+        String::from_utf8_lossy(&[read(""), read("-wal")].concat()).into_owned()
+    };
+    for (user, secrets) in secrets.iter_mut().enumerate() {
+        secrets.push(format!("person-{user}"));
+        let stored = files();
+        assert!(secrets.iter().filter(|secret| stored.contains(*secret)).count() > 150);
+        assert_eq!(erase(&desk, Erase::User(format!("person-{user}"))).await.erased, 50);
+        let stored = files();
+        let left: Vec<_> = secrets.iter().filter(|secret| stored.contains(*secret)).collect();
+        assert!(left.is_empty(), "{left:?}");
+    }
+    desk.gate.records().verify().await.unwrap();
+}
