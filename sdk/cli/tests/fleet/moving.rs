@@ -4,19 +4,14 @@ use permitslip_gate::{Advanced, Authorized, Error, Event, Report};
 use permitslip_tests::Postgres;
 use serde_json::json;
 
-use crate::execute;
 use crate::site::{POLICY, Site};
+use crate::{execute, on_sqlite};
 
 const STAGING: &str = r#"{"env":"staging"}"#;
 const PRODUCTION: &str = r#"{"env":"production"}"#;
 
 fn database(site: &Site) -> String {
     site.runtime.block_on(Postgres::database())
-}
-
-fn on_sqlite(site: &Site, sql: &str) {
-    let url = format!("sqlite://{}/.permitslip/store.db", site.path().display());
-    site.runtime.block_on(execute(&url, sql));
 }
 
 #[test]

@@ -1,0 +1,110 @@
+//! `/healthz`, `/readyz` and `/metrics`, the example alerts, and stopping the server.
+
+use std::io::{BufRead, BufReader};
+use std::process::{Child, Command, Stdio};
+
+use permitslip::testing::watched::{Watched, free_port};
+use permitslip_tests::{Postgres, until};
+use serde_json::{Value, json};
+use tokio::io::AsyncWriteExt;
+use tokio::net::TcpStream;
+
+use crate::runner::Folder;
+use crate::site::{POLICY, Site};
+use crate::{docker, get, on_sqlite, program};
+
+/// `permitslip serve`, and its port.
+struct Server(Child, u16);
+
+impl Server {
+    fn start(folder: &Folder) -> Self {
+        let port = free_port().unwrap();
+        let mut command = folder.command(&["serve", "--listen", &format!("127.0.0.1:{port}")]);
+        let mut server = Self(command.stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap(), port);
+        BufReader::new(server.0.stdout.as_mut().unwrap()).lines().next().unwrap().unwrap();
+        server
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        _ = self.0.kill();
+        _ = self.0.wait();
+    }
+}
+
+#[test]
+fn prometheus_reads_the_metrics_and_the_example_alerts_fire() {
+    let site = Site::new(POLICY);
+    let server = Server::start(&site);
+    let approved = site.escalate(r#"{"env":"production"}"#);
+    site.escalate(r#"{"env":"production"}"#);
+    site.run(&["approve", &approved.id, "--yes"]).ok();
+    site.lose(r#"{"env":"staging"}"#);
+    site.call(site.ask("[]")).unwrap_err();
+    site.run(&["freeze"]).ok();
+    site.runtime.block_on(site.gate.note_anchored("vault", None)).unwrap();
+    // Five hours pass.
+    on_sqlite(&site, "UPDATE entries SET time = time - 18000000; UPDATE outbox SET written = written - 18000000");
+
+    let job = json!({ "job_name": "permitslip", "static_configs": [{ "targets": [format!("127.0.0.1:{}", server.1)] }] });
+    let config = json!({
+        "global": { "scrape_interval": "1s", "evaluation_interval": "1s" },
+        "rule_files": [docker("alerts.yaml")],
+        "scrape_configs": [job],
+    });
+    site.write("prometheus.yml", config.to_string());
+    let (mut prometheus, port) = (Watched::command(&program("prometheus"), "TERM", None), free_port().unwrap());
+    prometheus.current_dir(site.path()).arg(format!("--web.listen-address=127.0.0.1:{port}"));
+    site.runtime.block_on(async {
+        let (_, metrics) = get(server.1, "/metrics").await.unwrap();
+        for line in [
+            "permitslip_waiting_requests 1",
+            "permitslip_undelivered_votes 1",
+            "permitslip_unknown_outcomes 1",
+            r#"permitslip_decisions_total{kind="permit"} 1"#,
+            r#"permitslip_decisions_total{kind="denial"} 1"#,
+            r#"permitslip_decisions_total{kind="escalation"} 2"#,
+        ] {
+            assert!(metrics.lines().any(|it| it == line), "{line}\n{metrics}");
+        }
+        assert!(["deploy", "releaser", "vault"].iter().all(|name| !metrics.contains(name)));
+
+        let _prometheus = Watched::start(prometheus, "ready to receive").await.unwrap();
+        let quiet = async || {
+            let rules: Value = serde_json::from_str(&get(port, "/api/v1/rules").await.unwrap().1).unwrap();
+            let rules = rules["data"]["groups"][0]["rules"].as_array().unwrap().iter();
+            rules.filter(|it| it["state"] == "inactive").map(|it| it["name"].clone()).collect::<Vec<_>>()
+        };
+        until("every other alert is raised", async || quiet().await == ["PermitslipDown"]).await;
+        drop(server);
+        until("the outage is", async || !quiet().await.contains(&json!("PermitslipDown"))).await;
+    });
+}
+
+#[tokio::test]
+async fn a_server_without_its_store_is_alive_but_not_ready() {
+    let postgres = Postgres::start().await.unwrap();
+    let folder = Folder::new().with("PERMITSLIP_STORE", postgres.create_database().await.unwrap());
+    folder.run(&["init"]).ok();
+    let server = Server::start(&folder);
+    let status = async |path| get(server.1, path).await.unwrap().0;
+    assert_eq!((status("/healthz").await, status("/readyz").await), (200, 200));
+    drop(postgres);
+    until("it is not ready", async || status("/readyz").await == 503).await;
+    assert_eq!((status("/healthz").await, status("/metrics").await), (200, 503));
+}
+
+#[tokio::test]
+async fn a_stalled_client_does_not_keep_a_stopped_server_alive() {
+    let folder = Folder::new();
+    folder.run(&["init"]).ok();
+    let mut server = Server::start(&folder);
+    let mut stalled = TcpStream::connect(("127.0.0.1", server.1)).await.unwrap();
+    stalled.write_all(b"GET /healthz HTTP/1.1\r\n").await.unwrap();
+    get(server.1, "/healthz").await.unwrap();
+    assert!(Command::new("sh").args(["-c", &format!("kill {}", server.0.id())]).status().unwrap().success());
+    until("it takes no new request", async || get(server.1, "/healthz").await.is_err()).await;
+    until("it ends", async || server.0.try_wait().unwrap().is_some()).await;
+    assert!(server.0.wait().unwrap().success());
+}
