@@ -149,7 +149,8 @@ impl Case {
                 .into_iter()
                 .for_each(|text| screen.field("", format!("│ {text}")));
         }
-        screen.heading(&format!("Outcome: {}", self.state()));
+        let so_far = if self.ending.is_none() { "none yet; the call is " } else { "" };
+        screen.heading(&format!("Outcome: {so_far}{}", self.state()));
         match &self.ending {
             Some(Ending::Done { result: Ok(text), .. }) => match Args::parse(text) {
                 Ok(result) => screen.json(&result),

@@ -12,6 +12,7 @@ mod init;
 mod input;
 mod key;
 mod ledger;
+mod monitor;
 mod operate;
 mod output;
 mod passport;

@@ -2,22 +2,26 @@
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::process::ExitCode;
+use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use axum::Router;
-use axum::routing::get;
 use permitslip_inbox::{Inbox, Provider, Site};
 use serde_json::json;
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::oneshot;
 use tracing_subscriber::EnvFilter;
 use url::Url;
 
 use crate::output::{self, Output};
-use crate::project;
+use crate::{monitor, project};
 
 /// Where `temporal server start-dev` shows workflows.
 const LOCAL_TEMPORAL_UI: &str = "http://localhost:8233";
+
+/// How long open requests get after a stop. Docker kills after ten seconds.
+const GRACE: Duration = Duration::from_secs(8);
 
 #[derive(clap::Args)]
 pub struct Command {
@@ -90,7 +94,7 @@ impl Command {
         let inbox = inbox.with_temporal_ui(self.temporal_ui.or(local_ui));
 
         // What is added here is outside the inbox's sign-in, and its check of the host name.
-        let routes = Router::new().route("/healthz", get(async || "ok\n")).merge(inbox.router());
+        let routes = monitor::router(gate.clone()).await?.merge(inbox.router());
 
         let stop = stopped()?;
         if out.json {
@@ -103,7 +107,7 @@ impl Command {
                 ));
             }
         }
-        axum::serve(listener, routes).with_graceful_shutdown(stop).await?;
+        serve(listener, routes, stop).await?;
         Ok(ExitCode::SUCCESS)
     }
 }
@@ -131,6 +135,21 @@ fn address(text: &str) -> Result<SocketAddr> {
     address.map_err(|_| {
         anyhow!("give an address and a port, such as 127.0.0.1:{}", Site::DEFAULT_PORT)
     })
+}
+
+/// Serves until `stop`, and then until open requests are answered or their time is up.
+async fn serve(listener: TcpListener, routes: Router, stop: impl Future<Output = ()>) -> Result<()> {
+    let (close, closed) = oneshot::channel::<()>();
+    let serving = axum::serve(listener, routes).with_graceful_shutdown(async { _ = closed.await });
+    let overdue = async {
+        stop.await;
+        drop(close);
+        tokio::time::sleep(GRACE).await;
+    };
+    tokio::select! {
+        served = serving => Ok(served?),
+        () = overdue => Ok(()),
+    }
 }
 
 /// Ends at Ctrl-C, or when a supervisor asks.
