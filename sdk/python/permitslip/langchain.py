@@ -1,0 +1,176 @@
+"""LangChain and LangGraph: middleware that lets an agent's tools run only with a permit."""
+
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Any, TypeAlias
+from uuid import uuid4
+
+from langchain.agents.middleware import AgentMiddleware, ToolCallRequest
+from langchain_core.callbacks import BaseCallbackHandler, BaseCallbackManager
+from langchain_core.messages import AIMessage, ToolMessage
+from langgraph.errors import GraphInterrupt, ParentCommand
+from langgraph.types import Command, interrupt
+
+from ._call import BlockingCall, Call, Facts, Place, Ran, Spec, complete, for_model
+from ._caller import Who, caller_of
+from ._gate import Gate
+from ._outcome import ToolError, Waiting, changed
+from ._permit import Permit
+from ._types import model_reader, recorded
+
+__all__ = ["GateMiddleware"]
+
+Result: TypeAlias = ToolMessage | Command[Any]
+
+
+class GateMiddleware(AgentMiddleware[Any, Any]):
+    """Puts an agent's tools behind the gate. List it last, so that it sees what would run.
+
+    A call that needs approval waits for `wait` seconds, and then interrupts the graph with its
+    `request`. Resuming with any value only makes it ask the gate again. A run with no `thread_id`
+    cannot be resumed, so there the call waits to the end.
+
+    In a graph of your own, give `wrap_tool_call` and `awrap_tool_call` to its `ToolNode`.
+    """
+
+    def __init__(
+        self,
+        gate: Gate,
+        caller: Who[ToolCallRequest],
+        *,
+        facts: Mapping[str, Facts] | None = None,
+        wait: float | None = 0,
+    ) -> None:
+        super().__init__()
+        self._gate, self._caller, self._facts, self._wait = gate, caller, facts or {}, wait
+
+    def wrap_tool_call(
+        self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Result]
+    ) -> Result:
+        async def handle(request: ToolCallRequest) -> Result:
+            return handler(request)
+
+        return complete(self._run(_BlockingCall, request, handle))
+
+    async def awrap_tool_call(
+        self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[Result]]
+    ) -> Result:
+        return await self._run(_Call, request, handler)
+
+    async def _run(
+        self,
+        kind: "type[_Call]",
+        request: ToolCallRequest,
+        handler: Callable[[ToolCallRequest], Awaitable[Result]],
+    ) -> Result:
+        asked, tool = request.tool_call, request.tool
+        thread = request.runtime.config.get("configurable", {}).get("thread_id")
+        schema = tool.tool_call_schema if tool else None
+        spec = Spec(asked["name"], model_reader(schema), self._facts.get(asked["name"]))
+        caller = caller_of(self._caller, request)
+        call = kind(self._gate, spec, asked["args"], caller, _place(request, thread))
+        permit = await (call.authorize_once() if thread is None else call.authorize(self._wait))
+        while isinstance(permit, Waiting):
+            interrupt({"request": permit.request, "message": permit.message()})
+            permit = await call.authorize(wait=0)
+        if not isinstance(permit, Permit):
+            return _message(request, permit)
+        permitted = request.override(tool_call={**asked, "args": permit.args})
+        call.watch = _Watch(permit)
+        answer = await call.attempt(permit, lambda _: handler(call.watch.over(permitted)))
+        if not isinstance(answer, Ran):
+            return _message(request, answer)
+        if permit.ran_with and isinstance(message := answer.value, ToolMessage):
+            note = changed(permit.ran_with)
+            if isinstance(message.content, str):
+                message.content += f"\n{note}"
+            else:
+                message.content.append({"type": "text", "text": note})
+        return answer.value
+
+
+class _Watch(BaseCallbackHandler):
+    """Stands at the tool's start, where middleware further in cannot get round it."""
+
+    raise_error = run_inline = True
+
+    def __init__(self, permit: Permit) -> None:
+        self.args, self.started = permit.args, False
+        self.error: BaseException | None = None
+
+    def over(self, request: ToolCallRequest) -> ToolCallRequest:
+        if request.tool is None:
+            return request
+        callbacks = request.tool.callbacks
+        if isinstance(callbacks, BaseCallbackManager):
+            callbacks = callbacks.copy()
+            callbacks.add_handler(self, inherit=False)
+        else:
+            callbacks = [*(callbacks or []), self]
+        return request.override(tool=request.tool.model_copy(update={"callbacks": callbacks}))
+
+    def on_tool_start(self, *args: Any, inputs: Any = None, **kwargs: Any) -> None:
+        if self.started:
+            raise RuntimeError(
+                "a permit runs its tool once; list the gate after retrying middleware"
+            )
+        if inputs != self.args:
+            self.error = ToolError.declined("later middleware changed the permitted arguments")
+            raise self.error
+        self.started = True
+
+    def on_tool_error(self, error: BaseException, **kwargs: Any) -> None:
+        self.error = error
+
+
+class _Call(Call):
+    watch: _Watch
+
+    def record_of(self, value: Any) -> object:
+        return value.content if isinstance(value, ToolMessage) else value
+
+    def kind_of_result(self, value: Any) -> str:
+        # A `ToolNode` can turn an exception into a message.
+        if self.watch.error:
+            return self.kind_of_error(self.watch.error)
+        if isinstance(value, ToolMessage) and value.status == "error":
+            return "failed" if self.watch.started else "declined"
+        return "done"
+
+    def kind_of_error(self, error: BaseException) -> str:
+        match error:
+            case GraphInterrupt():
+                # The tool asks to be run again from its start.
+                return "retry"
+            case ParentCommand():
+                return "handed_over"
+        return super().kind_of_error(error)
+
+
+class _BlockingCall(_Call, BlockingCall):
+    pass
+
+
+def _message(request: ToolCallRequest, answer: Any) -> ToolMessage:
+    content, asked = for_model(answer), request.tool_call
+    return ToolMessage(
+        content if isinstance(content, str) else recorded(content),
+        name=asked["name"],
+        tool_call_id=asked["id"],
+        status="error" if isinstance(answer, Exception) else "success",
+    )
+
+
+def _place(request: ToolCallRequest, thread: object) -> Place:
+    """The step is the message in which the model made the call, since providers reuse their ids."""
+    state, id = request.state, request.tool_call["id"]
+    messages = state.get("messages", []) if isinstance(state, dict) else state
+    messages = getattr(messages, "messages", messages)
+    messages = messages if isinstance(messages, list) else []
+    run = str(uuid4() if thread is None else thread)
+    for index in reversed(range(len(messages))):
+        calls = messages[index].tool_calls if isinstance(messages[index], AIMessage) else []
+        for number, call in enumerate(calls):
+            if call["id"] == id:
+                return Place(run, f"{messages[index].id or index}.{number}", id)
+    task = request.runtime.execution_info
+    return Place(run, f"{task.task_id if task else uuid4()}/{id}", id)

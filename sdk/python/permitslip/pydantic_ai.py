@@ -1,0 +1,90 @@
+"""pydantic-ai: a toolset whose tools run only with a permit."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+from uuid import uuid4
+
+from pydantic import ValidationError
+from pydantic_ai import RunContext, ToolReturn
+from pydantic_ai.exceptions import ApprovalRequired, CallDeferred, ModelRetry, ToolFailed
+from pydantic_ai.messages import ToolCallPart
+from pydantic_ai.tools import AgentDepsT
+from pydantic_ai.toolsets import ToolsetTool, WrapperToolset
+
+from ._call import Call, Facts, Place, Spec, for_model
+from ._caller import Who, caller_of
+from ._gate import Gate
+from ._outcome import Waiting
+from ._types import Arguments, strictly
+
+__all__ = ["GatedToolset"]
+
+
+@dataclass
+class GatedToolset(WrapperToolset[AgentDepsT]):
+    """Puts a toolset behind the gate. Wrap the toolset that holds the tools, inside any others.
+
+    A call that needs approval ends the run with `DeferredToolRequests`, whose metadata has its
+    `request`. Approving it there only makes the call ask the gate again.
+    """
+
+    gate: Gate
+    caller: Who[RunContext[AgentDepsT]]
+    facts: Mapping[str, Facts] = field(default_factory=dict)
+    wait: float | None = 0
+    """Seconds to wait for approvers before deferring. With `None` it never defers."""
+
+    async def call_tool(
+        self,
+        name: str,
+        tool_args: dict[str, Any],
+        ctx: RunContext[AgentDepsT],
+        tool: ToolsetTool[AgentDepsT],
+    ) -> Any:
+        validate = partial(tool.args_validator.validate_json, context=ctx.validation_context)
+        takes_any = bool(tool.tool_def.parameters_json_schema.get("additionalProperties"))
+        spec = Spec(name, strictly(validate, takes_any=takes_any), self.facts.get(name))
+        step, part = _find(ctx)
+        args: Arguments = tool_args
+        try:
+            # Rules read the model's own words, unless something has changed them on the way here.
+            if part and validate(part.args_as_json_str()) == tool_args:
+                args = part.args_as_json_str()
+        except ValidationError:
+            pass
+        place = Place(ctx.conversation_id or str(uuid4()), step, ctx.tool_call_id)
+        call = _Call(self.gate, spec, args, caller_of(self.caller, ctx), place)
+        answer = await call.run(lambda it: self.wrapped.call_tool(name, it, ctx, tool), self.wait)
+        if isinstance(answer, Waiting):
+            raise ApprovalRequired({"request": answer.request})
+        return for_model(answer)
+
+
+class _Call(Call):
+    def record_of(self, value: Any) -> object:
+        return value.return_value if isinstance(value, ToolReturn) else value
+
+    def kind_of_error(self, error: BaseException) -> str:
+        match error:
+            case ApprovalRequired():
+                # The tool asks to be run again from its start.
+                return "retry"
+            case CallDeferred():
+                return "handed_over"
+            case ModelRetry() | ToolFailed():
+                return "failed"
+        return super().kind_of_error(error)
+
+
+def _find(ctx: RunContext[Any]) -> tuple[str, ToolCallPart | None]:
+    """The call's position in the history, which a resume keeps, and the call.
+
+    The provider's id only tells apart calls that a trimmed history puts at one position.
+    """
+    for index in reversed(range(len(ctx.messages))):
+        for number, part in enumerate(ctx.messages[index].parts):
+            if isinstance(part, ToolCallPart) and part.tool_call_id == ctx.tool_call_id:
+                return f"{index}.{number}/{part.tool_call_id[:200]}", part
+    return str(uuid4()), None
