@@ -43,4 +43,6 @@ mod model;
 mod outside;
 mod relay;
 mod rotation;
+mod sessions;
+mod shelves;
 mod store;

@@ -36,6 +36,7 @@ pub async fn play(stage: &mut Stage) -> Result<()> {
     crash(stage, &request).await?;
 
     scene(5, "A person decides");
+    let request = stage.approver.decide(&stage.gate, &request).await?;
     let approved = decision(stage, &request).await?;
 
     scene(6, "The approval is good for nothing else");
@@ -48,6 +49,7 @@ pub async fn play(stage: &mut Stage) -> Result<()> {
     scene(7, "The ledger has it all");
     ledger(stage).await?;
     screen::closing("Every check passed. The code to copy starts at worker-example/src/agent.rs.");
+    super::approval::linger(&request).await;
     Ok(())
 }
 
@@ -90,8 +92,6 @@ async fn crash(stage: &mut Stage, request: &Request) -> Result<()> {
 
 /// Whether the request was approved.
 async fn decision(stage: &Stage, request: &Request) -> Result<bool> {
-    stage.approver.decide(&stage.gate, request).await?;
-    let request = stage.gate.records().request(request.id).await?;
     let (approved, colour, word) = match request.closed() {
         Some(Closed::Approved) => (true, Style::new().green(), "APPROVED"),
         Some(Closed::Rejected) => (false, Style::new().red(), "REJECTED"),
@@ -109,7 +109,7 @@ async fn decision(stage: &Stage, request: &Request) -> Result<bool> {
         verdict("gate", Style::new().green(), "ALLOW", text);
     }
     row("agent", format!("\"{reply}\""));
-    count_refunds(stage, LARGE_ORDER, if approved { &[24000] } else { &[] }).await?;
+    count_refunds(stage, LARGE_ORDER, approved.then_some(cents(request)?).as_slice()).await?;
     Ok(approved)
 }
 
@@ -134,13 +134,19 @@ async fn reuse_token(stage: &Stage, request: &Request) -> Result<()> {
         }
         _ => bail!("the token was not refused for other arguments"),
     }
-    match offer("offers it again for", shown.args.text()).await? {
+    match offer("offers it again for", shown.asked.as_ref().unwrap_or(&shown.args).text()).await? {
         Authorized::Ended(Ending::Done { result: Ok(receipt), .. }) => {
             row("gate", format!("runs nothing, and repeats the first result: {receipt}"));
         }
         _ => bail!("the repeated call did not get the recorded result"),
     }
-    count_refunds(stage, LARGE_ORDER, &[24000]).await
+    count_refunds(stage, LARGE_ORDER, &[cents(request)?]).await
+}
+
+/// The amount that was voted on, which the approver may have edited.
+fn cents(request: &Request) -> Result<i64> {
+    let cents = request.shown.as_ref().and_then(|shown| shown.args.value().get("cents")?.as_i64());
+    cents.context("the request has no amount")
 }
 
 async fn ledger(stage: &Stage) -> Result<()> {

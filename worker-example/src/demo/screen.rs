@@ -39,6 +39,11 @@ pub fn end_line() {
     print("\n".into());
 }
 
+/// Text of the demo's own that must not be wrapped, such as a link.
+pub fn line(text: &str) {
+    print(format!("{text}\n"));
+}
+
 pub fn closing(text: &str) {
     print(format!("\n{}\n\n", wrap(text, 0)));
 }

@@ -6,6 +6,10 @@ mod readme;
 mod run;
 
 use std::fs;
+use std::io::Write;
+use std::net::TcpStream;
+use std::os::unix::fs::PermissionsExt;
+use std::time::Duration;
 
 use nix::sys::signal::Signal;
 use permitslip::gate::Setup;
@@ -65,6 +69,30 @@ async fn at_a_terminal_the_user_approves_or_rejects_on_their_own_server() {
     run.shows(BEFORE_THE_VOTE).shows([QUESTION]).types("n\n");
     run.shows(["REJECTED", "order A-1003 has 0 refunds", "VERIFIED"]);
     assert!(run.end().success());
+}
+
+#[test]
+fn at_a_terminal_a_browser_is_sent_to_an_invitation_that_works() {
+    let folder = tempfile::tempdir().unwrap();
+    let browser = folder.path().join("browser");
+    fs::write(&browser, "#!/bin/sh\nprintf %s \"$1\" > \"$0.part\" && mv \"$0.part\" \"$0.link\"")
+        .unwrap();
+    fs::set_permissions(&browser, fs::Permissions::from_mode(0o700)).unwrap();
+    let mut run = Run::at_terminal(DEMO, |demo| _ = demo.env("BROWSER", &browser));
+    run.shows([QUESTION]);
+    let read = || {
+        fs::read_to_string(browser.with_extension("link"))
+            .inspect_err(|_| std::thread::sleep(Duration::from_millis(20)))
+            .ok()
+    };
+    let link = std::iter::repeat_with(read).take(3000).flatten().next().expect("a browser");
+    assert!(run.screen.contains(&link));
+
+    let (host, path) = link.strip_prefix("http://").unwrap().split_once('/').unwrap();
+    let mut inbox = TcpStream::connect(host).unwrap();
+    write!(inbox, "GET /{path} HTTP/1.0\r\nHost: {host}\r\n\r\n").unwrap();
+    assert!(std::io::read_to_string(inbox).unwrap().contains("Welcome, finance-lead"));
+    assert!(run.types("y\n").shows(AFTER_APPROVAL).end().success());
 }
 
 #[test]

@@ -52,7 +52,7 @@ impl Run {
             command.env_remove(name);
         }
         command.env("TEMPORAL_CONFIG_FILE", scratch.path().join("no profile"));
-        command.env("TMPDIR", scratch.path()).process_group(0);
+        command.env("BROWSER", "true").env("TMPDIR", scratch.path()).process_group(0);
         adjust(command.stdin(input).stdout(out.try_clone().unwrap()).stderr(out));
         let child = command.spawn().unwrap();
         Self { screen: String::new(), seen: 0, child, console: ours.into(), scratch }

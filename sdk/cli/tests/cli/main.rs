@@ -13,6 +13,7 @@ mod ledger;
 mod operate;
 mod passport;
 mod runner;
+mod serve;
 mod site;
 mod usage;
 mod vote;

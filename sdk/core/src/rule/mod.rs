@@ -18,8 +18,8 @@ pub(crate) use eval::{Scope, World};
 pub(crate) use parse::{Names, parse};
 pub(crate) use reads::Read;
 pub(crate) use template::Template;
-pub(crate) use value::Val;
 pub(crate) use tree::{Comparison, Expr, Kind, Node, Operator, Root};
+pub(crate) use value::Val;
 
 /// Why an expression was refused, and which of its bytes are at fault.
 #[derive(Debug, Clone, PartialEq, Eq)]

@@ -13,6 +13,7 @@ mod matchers;
 mod merkle;
 mod passport;
 mod rules;
+mod passkey;
 mod signed;
 mod stage;
 mod time;

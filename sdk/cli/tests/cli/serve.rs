@@ -1,0 +1,67 @@
+//! `serve` and `approver invite`. No Temporal server runs in these tests.
+
+use std::fs;
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::TcpStream;
+use std::process::{Child, Command, Stdio};
+
+use serde_json::Value;
+
+use crate::site::{POLICY, Site};
+
+struct Server(Child);
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        _ = self.0.kill().and_then(|()| self.0.wait());
+    }
+}
+
+fn get(address: &str, host: &str, path: &str) -> String {
+    let (mut stream, mut answer) = (TcpStream::connect(address).unwrap(), String::new());
+    write!(stream, "GET {path} HTTP/1.1\r\nHost: {host}\r\nConnection: close\r\n\r\n").unwrap();
+    stream.read_to_string(&mut answer).unwrap();
+    answer
+}
+
+fn remove_key(site: &Site, role: &str) {
+    fs::remove_file(site.path().join(format!(".permitslip/keys/{role}.key"))).unwrap();
+}
+
+#[test]
+fn the_inbox_runs_on_the_record_key_alone_takes_invitations_and_stops_on_sigterm() {
+    let site = Site::new(POLICY);
+    ["registry", "gate", "token"].into_iter().for_each(|role| remove_key(&site, role));
+    let mut command = site.command(&["serve", "--json", "--listen", "localhost:0"]);
+    let mut server = Server(command.stdout(Stdio::piped()).spawn().unwrap());
+    let line = BufReader::new(server.0.stdout.take().unwrap()).lines().next().unwrap().unwrap();
+    let started: Value = serde_json::from_str(&line).unwrap();
+    let (address, url) = (started["listen"].as_str().unwrap(), started["url"].as_str().unwrap());
+    let host = url.strip_prefix("http://").unwrap();
+    assert!(get(address, "a-probe", "/healthz").starts_with("HTTP/1.1 200"));
+    assert!(get(address, host, "/").contains("location: /sign-in"));
+
+    let link =
+        site.run(&["approver", "invite", "finance-lead", "--group", "finance", "--url", url]).ok();
+    let page = get(address, host, link.trim().strip_prefix(url).unwrap());
+    assert!(page.contains("Welcome, finance-lead") && page.contains("<b>finance</b>"), "{page}");
+
+    assert!(Command::new("kill").arg(server.0.id().to_string()).status().unwrap().success());
+    assert!(server.0.wait().unwrap().success());
+}
+
+#[test]
+fn settings_that_cannot_work_are_refused_at_the_start() {
+    let site = Site::new(POLICY);
+    let serve = |more: &[&str]| site.run(&[&["serve", "--listen", "127.0.0.1:0"], more].concat());
+    assert!(
+        serve(&["--url", "http://approvals.example"]).failed(2).contains("passkeys need https")
+    );
+    assert!(
+        serve(&["--oidc-issuer", "https://sso.example"]).failed(2).contains("--oidc-client-id")
+    );
+    let plain = serve(&["--oidc-issuer", "http://sso.example", "--oidc-client-id", "inbox"]);
+    assert!(plain.failed(1).contains("must be an https address"));
+    remove_key(&site, "record");
+    assert!(serve(&[]).failed(1).contains("record key"));
+}

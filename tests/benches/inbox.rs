@@ -1,0 +1,132 @@
+//! The inbox's first page over HTTP, with 100,000 waiting requests beside 100.
+//!
+//! Both stores get 100 requests through the gate. In the larger one, SQL then copies each request
+//! and its entry 999 times, which is much quicker than signing them and weighs the same.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail, ensure};
+use permitslip::core::{Account, Caller, Run};
+use permitslip::gate::desk::Identity;
+use permitslip::gate::{Ask, Authorized, Event, NoFacts, PolicyFile};
+use permitslip::testing::TestGate;
+use permitslip_inbox::{Inbox, Site};
+use permitslip_tests::Postgres;
+use serde_json::{Value, json};
+use sqlx::{AnyConnection, Connection, Executor};
+
+const POLICY: &str = r#"
+agents.payer.tools = ["pay"]
+tools.pay = { escalate_when = "true", approval.group = "finance" }
+"#;
+const ROUNDS: usize = 101;
+
+const COPY: &str = "
+CREATE TABLE copies AS WITH RECURSIVE numbers (n) AS
+    (SELECT 1 UNION ALL SELECT n + 1 FROM numbers WHERE n < 999) SELECT n FROM numbers;
+INSERT INTO entries SELECT idx + n * 1000, kind, time, call_id, text, sig, nodes, detail
+    FROM entries, copies WHERE kind = 'escalation';
+INSERT INTO requests (id, entry, state, deadline, tool, agent, approvers, likeness, workflow_id, progress)
+    SELECT id || n, entry + n * 1000, state, deadline + n * 60000, tool, agent, approvers, likeness, workflow_id, progress
+    FROM requests, copies";
+
+struct Served {
+    page: reqwest::RequestBuilder,
+    _kit: TestGate,
+}
+
+#[tokio::main]
+async fn main() -> Result<()> {
+    #[allow(deprecated, reason = "the workspace links ring, and no other")]
+    let _ = rustls::crypto::ring::default_provider().install_default();
+    for (name, is_postgres) in [("SQLite", false), ("PostgreSQL", true)] {
+        let (few, many) = (serve(is_postgres, 100).await?, serve(is_postgres, 100_000).await?);
+        let mut times = [Vec::new(), Vec::new()];
+        for _ in 0..ROUNDS {
+            for (served, times) in [&few, &many].into_iter().zip(&mut times) {
+                times.push(served.load().await?);
+            }
+        }
+        let [few, many] =
+            times.map(|mut times| times.select_nth_unstable(ROUNDS / 2).1.as_secs_f64() * 1e3);
+        println!(
+            "{name}: {few:.1} ms with 100, {many:.1} ms with 100,000: {:.2}x (at most 2x)",
+            many / few
+        );
+        ensure!(many <= 2.0 * few, "the page slows down with the number of requests");
+    }
+    Ok(())
+}
+
+async fn serve(is_postgres: bool, waiting: i64) -> Result<Served> {
+    let database = if is_postgres { Some(Postgres::database().await) } else { None };
+    let kit = TestGate::with(&PolicyFile::parse(POLICY, "".as_ref())?, database.clone()).await?;
+    let gate = kit.gate();
+    for number in 0..100 {
+        let run = Run {
+            namespace: "default".into(),
+            workflow_id: number.to_string(),
+            run_id: "1".into(),
+        };
+        let ask = Ask::new(
+            run,
+            "1",
+            "pay",
+            &json!({ "cents": number }).to_string(),
+            Caller::agent("payer"),
+        );
+        let Authorized::<Value>::Escalated { request, .. } = gate.authorize(ask, &NoFacts).await?
+        else {
+            bail!("not escalated")
+        };
+        gate.advance(request, Event::Opened, gate.now()).await?;
+    }
+    let account = Account { issuer: "https://sso.example".into(), subject: "1".into() };
+    let session = gate
+        .sign_in_as(Identity {
+            account,
+            name: "lead".into(),
+            groups: vec![("finance".into(), true)],
+        })
+        .await?;
+
+    let mut db =
+        AnyConnection::connect(&database.unwrap_or(format!("sqlite://{}", kit.setup().store)))
+            .await?;
+    if waiting > 100 {
+        db.execute(COPY).await?;
+    }
+    if is_postgres {
+        // What autovacuum would have done while that many requests came in.
+        db.execute("ANALYZE").await?;
+    }
+    let count = sqlx::query_scalar("SELECT count(*) FROM requests WHERE state = 'waiting'");
+    ensure!(
+        count.fetch_one(&mut db).await.is_ok_and(|count: i64| count == waiting),
+        "another number of requests wait"
+    );
+
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await?;
+    let port = listener.local_addr()?.port();
+    tokio::spawn(
+        axum::serve(listener, Inbox::new(gate, Site::localhost(port)).router()).into_future(),
+    );
+    let page =
+        reqwest::Client::builder().no_proxy().build()?.get(Site::localhost(port).to_string());
+    Ok(Served {
+        page: page.header("cookie", format!("permitslip-session-{port}={session}")),
+        _kit: kit,
+    })
+}
+
+impl Served {
+    async fn load(&self) -> Result<Duration> {
+        let (Some(request), start) = (self.page.try_clone(), Instant::now()) else {
+            bail!("no request")
+        };
+        let page = request.send().await?.text().await?;
+        let taken = start.elapsed();
+        ensure!(page.matches("href=\"/requests/").count() == 25, "the page is not full");
+        Ok(taken)
+    }
+}

@@ -1,0 +1,157 @@
+//! Who gets a session, what ends one, and what an attestation proves.
+
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD as BASE64, Engine};
+use permitslip::core::{
+    Account, Algorithm, Assertion, Attestation, CastVote, Choice, Credential, Digest, Passkey,
+    Proof, SignedVote, VoteError,
+};
+use permitslip::gate::desk::{Ballot, Identity};
+use permitslip::gate::{Error, KeyFile};
+use ring::digest::{SHA256, digest};
+use ring::signature::{Ed25519KeyPair, KeyPair};
+use serde_json::json;
+
+use crate::desk::{HOUR, MINUTE, POLICY, approver, key, pay, policy_with};
+
+pub fn identity(subject: &str, name: &str, member_of: &[&str]) -> Identity {
+    let account = Account { issuer: "https://sso.example".into(), subject: subject.into() };
+    let groups = ["finance", "ops"].map(|group| (group.into(), member_of.contains(&group)));
+    Identity { account, name: name.into(), groups: groups.into() }
+}
+
+fn device() -> Ed25519KeyPair {
+    Ed25519KeyPair::from_seed_unchecked(&[1; 32]).unwrap()
+}
+
+fn passkey() -> Passkey {
+    let (key, origin) = (BASE64.encode(device().public_key()), "http://localhost".into());
+    Passkey {
+        algorithm: Algorithm::Eddsa,
+        handle: "AQ".into(),
+        key,
+        origin,
+        rp_id: "localhost".into(),
+    }
+}
+
+fn answer(challenge: Digest) -> Assertion {
+    let client = json!({ "type": "webauthn.get", "challenge": BASE64.encode(challenge.0), "origin": "http://localhost" }).to_string();
+    let said = [digest(&SHA256, b"localhost").as_ref(), &[0b101, 0, 0, 0, 0]].concat();
+    let signature = device().sign(&[&said, digest(&SHA256, client.as_bytes()).as_ref()].concat());
+    Assertion {
+        authenticator_data: BASE64.encode(said),
+        client_data: BASE64.encode(client),
+        signature: BASE64.encode(signature),
+    }
+}
+
+on_both_stores! {
+    async fn invitations_and_sessions_work_for_their_time_and_their_purpose_alone(desk: POLICY) {
+        let gate = &desk.gate;
+        let (used, late) = (gate.invite("Lead").await.unwrap(), gate.invite("clerk").await.unwrap());
+        assert!(gate.desk(&used).await.unwrap().is_none());
+        let session = gate.enrol(&used, passkey()).await.unwrap();
+        assert_eq!(gate.desk(&session).await.unwrap().unwrap().approver().name, "lead");
+        for secret in [&used, &session] {
+            assert!(matches!(gate.enrol(secret, passkey()).await, Err(Error::NotAllowed(_))));
+        }
+        let shared = gate.enrol(&late, passkey()).await.unwrap_err();
+        assert!(shared.to_string().contains("already belongs"), "{shared}");
+
+        desk.skip(12 * HOUR);
+        assert!(gate.desk(&session).await.unwrap().is_none());
+        assert_eq!(gate.invited(&late).await.unwrap().name, "clerk");
+        desk.skip(60 * HOUR);
+        assert!(gate.invited(&late).await.is_err());
+    }
+
+    async fn a_passkey_signs_in_once_for_each_fresh_challenge_of_the_gates_own(desk: POLICY) {
+        let gate = &desk.gate;
+        let sign_in = async |it: permitslip::gate::desk::Challenge| gate.sign_in(it, &passkey(), &answer(it.digest())).await.is_ok();
+        assert!(!sign_in(gate.challenge().await.unwrap()).await, "it is not enrolled yet");
+        gate.enrol(&gate.invite("lead").await.unwrap(), passkey()).await.unwrap();
+        let (first, second) = (gate.challenge().await.unwrap(), gate.challenge().await.unwrap());
+        assert_eq!([sign_in(first).await, sign_in(first).await], [true, false]);
+
+        desk.skip(6 * MINUTE);
+        assert!(!sign_in(second).await);
+        let mut renewed = json!(second);
+        renewed["issued"] = json!(gate.now());
+        assert!(!sign_in(serde_json::from_value(renewed).unwrap()).await);
+    }
+
+    async fn a_removed_person_returns_only_by_an_operators_hand_and_with_no_old_session(desk: POLICY) {
+        let (gate, person) = (&desk.gate, identity("1", "controller", &["finance"]));
+        let session = gate.sign_in_as(person.clone()).await.unwrap();
+        let invitation = gate.invite("controller").await.unwrap();
+        gate.admin("operator").remove_approver("CONTROLLER").await.unwrap();
+        for again in [person.clone(), identity("1", "renamed", &["finance"]), identity("2", "Controller", &["finance"])] {
+            assert!(gate.sign_in_as(again).await.unwrap_err().to_string().contains("was removed"));
+        }
+        gate.admin("operator").set_approver(approver("controller", &[], &[])).await.unwrap();
+        gate.sign_in_as(person).await.unwrap();
+        assert!(gate.desk(&session).await.unwrap().is_none());
+        assert!(gate.invited(&invitation).await.is_err());
+    }
+
+    async fn the_provider_moves_people_among_its_groups_and_hands_nobodys_name_to_another(desk: POLICY) {
+        let gate = &desk.gate;
+        let session = gate.sign_in_as(identity("1", "controller", &["finance"])).await.unwrap();
+        gate.sign_in_as(identity("1", "controller", &["ops"])).await.unwrap();
+        assert_eq!(gate.desk(&session).await.unwrap().unwrap().approver().groups, ["ops"]);
+        for other in [identity("2", "controller", &["ops"]), identity("1", "second-self", &["ops"]), identity("3", "guest", &[])] {
+            assert!(gate.sign_in_as(other).await.is_err());
+        }
+        assert!(gate.sign_in_as(identity("1", "controller", &[])).await.is_err());
+        assert!(gate.desk(&session).await.unwrap().is_none());
+    }
+
+    async fn a_session_adds_only_a_first_passkey_and_only_while_it_is_fresh(desk: POLICY) {
+        let sit = async |subject| {
+            let session = desk.gate.sign_in_as(identity(subject, subject, &["finance"])).await.unwrap();
+            desk.gate.desk(&session).await.unwrap().unwrap()
+        };
+        let stale = sit("controller").await;
+        desk.skip(11 * MINUTE);
+        assert!(stale.add_passkey(passkey()).await.is_err());
+        assert!(sit("lead").await.add_passkey(passkey()).await.is_err(), "they have a key of their own");
+        sit("controller").await.add_passkey(passkey()).await.unwrap();
+        assert!(sit("controller").await.may_add_passkey().is_err());
+    }
+
+    async fn only_the_record_key_attests_and_only_for_an_account(desk: POLICY) {
+        let person = identity("1", "lead", &["finance"]);
+        let (account, own) = (Credential::Account(person.account.clone()).id(), key("lead").id());
+        desk.gate.sign_in_as(person).await.unwrap();
+        let request = desk.read(desk.request(&pay(1, 60)).await).await;
+        let attest = async |role: &str, credential| {
+            let vote = request.draft("lead", credential, Choice::Approve, "", desk.gate.now()).unwrap();
+            let (ballot, key) = (vec![vote.digest()], KeyFile::read(&desk.setup.keys.join(format!("{role}.key"))).unwrap());
+            let proof = Proof::Attested(Attestation::new(&key.signer(), &ballot));
+            desk.gate.vote(CastVote { reason: String::new(), signed: SignedVote { ballot, proof, vote } }).await
+        };
+        for (role, credential) in [("gate", account), ("record", own)] {
+            assert!(matches!(attest(role, credential).await, Err(Error::Vote(VoteError::BadProof(_)))));
+        }
+        assert!(attest("record", account).await.unwrap().closed().is_some());
+    }
+
+    async fn a_passkeys_answer_fits_one_ballot_and_an_attestation_is_no_own_key(desk: policy_with("approval.own_key = true")) {
+        let gate = &desk.gate;
+        gate.enrol(&gate.invite("lead").await.unwrap(), passkey()).await.unwrap();
+        let person = identity("1", "lead", &["finance"]);
+        let account = Credential::Account(person.account.clone()).id();
+        let lead = gate.desk(&gate.sign_in_as(person).await.unwrap()).await.unwrap().unwrap();
+        let (one, other) = (desk.request(&pay(1, 60)).await, desk.request(&pay(2, 60)).await);
+        let ballot = Ballot { requests: vec![one], verdict: Choice::Reject, reason: String::new(), signer: passkey().id(), time: gate.now() };
+        let signed = Some(answer(lead.challenge(&ballot).await.unwrap()));
+        let cast = async |ballot: &Ballot, signed| lead.cast(ballot, signed).await.unwrap().remove(0);
+
+        for changed in [Ballot { requests: vec![other], ..ballot.clone() }, Ballot { verdict: Choice::Approve, ..ballot.clone() }] {
+            assert!(matches!(cast(&changed, signed.clone()).await, Err(Error::Vote(VoteError::BadProof(_)))));
+        }
+        let attested = cast(&Ballot { signer: account, ..ballot.clone() }, None).await;
+        assert!(matches!(attested, Err(Error::Vote(VoteError::NotOwnKey))));
+        assert!(cast(&ballot, signed).await.unwrap().closed().is_some());
+    }
+}

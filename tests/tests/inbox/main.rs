@@ -1,0 +1,12 @@
+//! The inbox, in headless Chromium and over plain HTTP, with a real worker and Temporal behind it.
+
+#![allow(clippy::expect_used, clippy::indexing_slicing, clippy::panic, clippy::unwrap_used)]
+
+mod browser;
+mod edits;
+mod office;
+mod oversight;
+mod pages;
+mod routes;
+mod signing_in;
+mod votes;
