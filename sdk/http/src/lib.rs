@@ -1,0 +1,1 @@
+//! The gate as an HTTP API, and as a proxy for MCP servers.
