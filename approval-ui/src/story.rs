@@ -66,6 +66,9 @@ impl Step {
             Body::Resolution { actor, .. } => {
                 (format!("{actor} checked the outcome"), text, "plain")
             }
+            Body::Erasure { actor, reason, .. } => {
+                (format!("{actor} erased the texts of past calls"), reason.as_str(), "plain")
+            }
             Body::Change(it) => {
                 (format!("{} {}", it.actor, change(&it.to)), it.reason.as_str(), "plain")
             }

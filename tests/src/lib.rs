@@ -5,8 +5,8 @@
 
 mod agent;
 mod bank;
-mod payments;
 mod outsiders;
+mod payments;
 mod postgres;
 mod rig;
 mod run;
@@ -19,8 +19,8 @@ use tokio::sync::OnceCell;
 
 pub use agent::{Agent, Plan, Step};
 pub use bank::{Bank, Quirk, Refund, RefundTool};
-pub use payments::{PAYMENTS_POLICY, Payments};
 pub use outsiders::{MailServer, S3Server, python, python_says};
+pub use payments::{PAYMENTS_POLICY, Payments};
 pub use postgres::Postgres;
 pub use rig::{POLICY, Rig};
 pub use run::Run;

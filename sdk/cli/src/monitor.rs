@@ -67,7 +67,8 @@ impl Monitor {
             return up;
         }
         let read = tokio::time::timeout(PATIENCE, self.read()).await;
-        let fault = read.map_or_else(|late| Some(late.to_string()), |read| Some(read.err()?.to_string()));
+        let fault =
+            read.map_or_else(|late| Some(late.to_string()), |read| Some(read.err()?.to_string()));
         fault.iter().for_each(|cause| tracing::warn!(cause, "not ready"));
         self.reading.insert((Instant::now(), fault.is_none())).1
     }
@@ -81,7 +82,8 @@ impl Monitor {
             describe_gauge!(name, help);
             gauge!(name).set(value);
         };
-        let age = |backlog: Backlog| backlog.since.map_or(0.0, |since| now.since(since).as_secs_f64());
+        let age =
+            |backlog: Backlog| backlog.since.map_or(0.0, |since| now.since(since).as_secs_f64());
         with_local_recorder(&self.recorder, || {
             #[rustfmt::skip]
             let gauges = [
@@ -96,7 +98,10 @@ impl Monitor {
                 ("permitslip_ledger_entries", "Entries in the ledger", vitals.entries as f64),
             ];
             gauges.into_iter().for_each(|(name, help, value)| set(name, help, value));
-            describe_counter!("permitslip_decisions_total", "Decisions of all workers since this server started");
+            describe_counter!(
+                "permitslip_decisions_total",
+                "Decisions of all workers since this server started"
+            );
             for kind in DECISIONS {
                 let added = kinds.iter().find(|(it, _)| it == kind).map_or(0, |(_, count)| *count);
                 counter!("permitslip_decisions_total", "kind" => kind).increment(added);

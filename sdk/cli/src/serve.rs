@@ -138,7 +138,11 @@ fn address(text: &str) -> Result<SocketAddr> {
 }
 
 /// Serves until `stop`, and then until open requests are answered or their time is up.
-async fn serve(listener: TcpListener, routes: Router, stop: impl Future<Output = ()>) -> Result<()> {
+async fn serve(
+    listener: TcpListener,
+    routes: Router,
+    stop: impl Future<Output = ()>,
+) -> Result<()> {
     let (close, closed) = oneshot::channel::<()>();
     let serving = axum::serve(listener, routes).with_graceful_shutdown(async { _ = closed.await });
     let overdue = async {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use permitslip_core::{CallId, Closed, Head, RequestId};
+use permitslip_core::{CallId, Head, RequestId};
 
 use crate::store::{self, Store, calls, entries, parsed, requests};
 use crate::{Active, Ending, Error, Gate, Record, Request, Result, ending};

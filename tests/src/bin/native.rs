@@ -8,8 +8,8 @@
 use std::error::Error;
 use std::time::{Instant, SystemTime};
 
-use permitslip_core::{Args, Caller, Intent, Run, SignedPermit};
-use permitslip_gate::{Ask, Authorized, Gate, NoFacts, Report};
+use permitslip::core::{Args, Caller, Intent, Run, SignedPermit};
+use permitslip::gate::{Ask, Authorized, Gate, NoFacts, Report};
 use permitslip_tests::Refund;
 
 #[tokio::main]
@@ -17,7 +17,8 @@ async fn main() -> Result<(), Box<dyn Error>> {
     let args: Vec<_> = std::env::args().skip(1).collect();
     match args.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         ["verify", key, tool, args, permit] => {
-            let (permit, args) = (serde_json::from_str::<SignedPermit>(permit)?, Args::parse(args)?);
+            let (permit, args) =
+                (serde_json::from_str::<SignedPermit>(permit)?, Args::parse(args)?);
             let (intent, now) = (Intent::new(tool, &args), SystemTime::now().into());
             let verified = permit.verify(&[key.parse()?], &intent, now)?;
             println!("{}", verified.grant().decision.subject.call);

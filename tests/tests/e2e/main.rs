@@ -17,7 +17,7 @@ mod outcomes;
 mod replay;
 mod resets;
 mod servers;
-mod testbed;
 mod signals;
+mod testbed;
 mod tls;
 mod tokens;

@@ -5,8 +5,8 @@
 mod apply;
 mod approver;
 mod args;
-mod author;
 mod audit;
+mod author;
 mod calls;
 mod init;
 mod ledger;

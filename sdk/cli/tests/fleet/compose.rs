@@ -60,7 +60,8 @@ impl Stack {
 
     fn keys(&self, volume: &str) -> Vec<String> {
         let files = fs::read_dir(self.volumes.path().join(volume)).unwrap();
-        let mut names: Vec<_> = files.map(|it| it.unwrap().file_name().into_string().unwrap()).collect();
+        let mut names: Vec<_> =
+            files.map(|it| it.unwrap().file_name().into_string().unwrap()).collect();
         names.sort();
         names
     }
@@ -81,7 +82,10 @@ async fn the_compose_files_commands_approve_a_refund_with_split_keys() {
     let services = serde_json::from_slice::<Value>(&config.stdout).unwrap()["services"].take();
     let (temporal, port) = (DevServer::start().await.unwrap(), free_port().unwrap());
     let places = [
-        ("postgres://permitslip@postgres:5432/permitslip?sslmode=disable", Postgres::database().await),
+        (
+            "postgres://permitslip@postgres:5432/permitslip?sslmode=disable",
+            Postgres::database().await,
+        ),
         ("temporal:7233", temporal.address()),
         ("0.0.0.0:8787", format!("127.0.0.1:{port}")),
     ];
@@ -97,7 +101,8 @@ async fn the_compose_files_commands_approve_a_refund_with_split_keys() {
     }
     assert_eq!(stack.keys("worker-keys"), ["gate.key", "token.key", "trusted.pub"]);
     assert_eq!(stack.keys("inbox-keys"), ["record.key", "trusted.pub"]);
-    let _inbox = Watched::start(stack.command("inbox", &[], true), "The inbox is at").await.unwrap();
+    let _inbox =
+        Watched::start(stack.command("inbox", &[], true), "The inbox is at").await.unwrap();
     let _worker = Watched::start(stack.command("worker", &[], true), "Working on").await.unwrap();
     assert_eq!(get(port, "/readyz").await.unwrap().0, 200);
 
@@ -110,7 +115,9 @@ async fn the_compose_files_commands_approve_a_refund_with_split_keys() {
     workflow(&["start", "--type", "Support", "--task-queue", "support", "--input", ticket]);
     let first = || {
         let pending = stack.operate(&["permitslip", "pending", "--json"]);
-        serde_json::from_str::<Value>(&pending).unwrap()["requests"][0]["id"].as_str().map(String::from)
+        serde_json::from_str::<Value>(&pending).unwrap()["requests"][0]["id"]
+            .as_str()
+            .map(String::from)
     };
     until("the refund waits", async || first().is_some()).await;
     let id = first().unwrap();

@@ -36,7 +36,8 @@ fn on_sqlite(site: &Site, sql: &str) {
 
 /// The status and the body of a page on loopback.
 async fn get(port: u16, path: &str) -> io::Result<(u16, String)> {
-    let (mut server, mut reply) = (tokio::net::TcpStream::connect(("127.0.0.1", port)).await?, String::new());
+    let (mut server, mut reply) =
+        (tokio::net::TcpStream::connect(("127.0.0.1", port)).await?, String::new());
     server.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes()).await?;
     server.read_to_string(&mut reply).await?;
     let (head, body) = reply.split_once("\r\n\r\n").ok_or(io::ErrorKind::UnexpectedEof)?;

@@ -20,7 +20,8 @@ impl Server {
     fn start(folder: &Folder) -> Self {
         let port = free_port().unwrap();
         let mut command = folder.command(&["serve", "--listen", &format!("127.0.0.1:{port}")]);
-        let mut server = Self(command.stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap(), port);
+        let mut server =
+            Self(command.stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap(), port);
         BufReader::new(server.0.stdout.as_mut().unwrap()).lines().next().unwrap().unwrap();
         server
     }
@@ -43,9 +44,12 @@ fn prometheus_reads_the_metrics_and_the_example_alerts_fire() {
     site.lose(r#"{"env":"staging"}"#);
     site.call(site.ask("[]")).unwrap_err();
     site.run(&["freeze"]).ok();
-    site.runtime.block_on(site.gate.note_anchored("vault", None)).unwrap();
+    site.runtime.block_on(site.gate.expect_anchors(vec!["vault".into()])).unwrap();
     // Five hours pass.
-    on_sqlite(&site, "UPDATE entries SET time = time - 18000000; UPDATE outbox SET written = written - 18000000");
+    on_sqlite(
+        &site,
+        "UPDATE entries SET time = time - 18000000; UPDATE outbox SET written = written - 18000000",
+    );
 
     let job = json!({ "job_name": "permitslip", "static_configs": [{ "targets": [format!("127.0.0.1:{}", server.1)] }] });
     let config = json!({
@@ -54,7 +58,8 @@ fn prometheus_reads_the_metrics_and_the_example_alerts_fire() {
         "scrape_configs": [job],
     });
     site.write("prometheus.yml", config.to_string());
-    let (mut prometheus, port) = (Watched::command(&program("prometheus"), "TERM", None), free_port().unwrap());
+    let (mut prometheus, port) =
+        (Watched::command(&program("prometheus"), "TERM", None), free_port().unwrap());
     prometheus.current_dir(site.path()).arg(format!("--web.listen-address=127.0.0.1:{port}"));
     site.runtime.block_on(async {
         let (_, metrics) = get(server.1, "/metrics").await.unwrap();
@@ -72,9 +77,13 @@ fn prometheus_reads_the_metrics_and_the_example_alerts_fire() {
 
         let _prometheus = Watched::start(prometheus, "ready to receive").await.unwrap();
         let quiet = async || {
-            let rules: Value = serde_json::from_str(&get(port, "/api/v1/rules").await.unwrap().1).unwrap();
+            let rules: Value =
+                serde_json::from_str(&get(port, "/api/v1/rules").await.unwrap().1).unwrap();
             let rules = rules["data"]["groups"][0]["rules"].as_array().unwrap().iter();
-            rules.filter(|it| it["state"] == "inactive").map(|it| it["name"].clone()).collect::<Vec<_>>()
+            rules
+                .filter(|it| it["state"] == "inactive")
+                .map(|it| it["name"].clone())
+                .collect::<Vec<_>>()
         };
         until("every other alert is raised", async || quiet().await == ["PermitslipDown"]).await;
         drop(server);
@@ -103,7 +112,13 @@ async fn a_stalled_client_does_not_keep_a_stopped_server_alive() {
     let mut stalled = TcpStream::connect(("127.0.0.1", server.1)).await.unwrap();
     stalled.write_all(b"GET /healthz HTTP/1.1\r\n").await.unwrap();
     get(server.1, "/healthz").await.unwrap();
-    assert!(Command::new("sh").args(["-c", &format!("kill {}", server.0.id())]).status().unwrap().success());
+    assert!(
+        Command::new("sh")
+            .args(["-c", &format!("kill {}", server.0.id())])
+            .status()
+            .unwrap()
+            .success()
+    );
     until("it takes no new request", async || get(server.1, "/healthz").await.is_err()).await;
     until("it ends", async || server.0.try_wait().unwrap().is_some()).await;
     assert!(server.0.wait().unwrap().success());

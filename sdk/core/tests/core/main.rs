@@ -3,17 +3,17 @@
 #![allow(clippy::expect_used, clippy::indexing_slicing, clippy::panic, clippy::unwrap_used)]
 
 mod args;
-mod decision;
 mod checkpoint;
+mod decision;
 mod digest;
 mod json;
 mod json_properties;
 mod key;
 mod matchers;
 mod merkle;
+mod passkey;
 mod passport;
 mod rules;
-mod passkey;
 mod signed;
 mod stage;
 mod time;
