@@ -1,4 +1,5 @@
-//! `permitslip serve`: the approvers' inbox. It needs the store and the record key, and not Temporal.
+//! `permitslip serve`: the approvers' inbox and the relay. They need the store and the record key,
+//! and not Temporal.
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::process::ExitCode;
@@ -7,6 +8,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow};
 use axum::Router;
 use permitslip_inbox::{Inbox, Provider, Site};
+use permitslip_relay::Relay;
 use serde_json::json;
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
@@ -80,7 +82,7 @@ impl Command {
         let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| "warn".into());
         tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr).init();
 
-        let provider = self.oidc.provider()?;
+        let (provider, relay) = (self.oidc.provider()?, Relay::from_env("")?);
         let gate = project::gate().await?;
         // Without the record key nobody could sign in or vote, so say so now.
         gate.challenge().await?;
@@ -107,7 +109,11 @@ impl Command {
                 ));
             }
         }
-        serve(listener, routes, stop).await?;
+        let links = site.to_string().parse()?;
+        tokio::select! {
+            served = serve(listener, routes, stop) => served?,
+            never = relay.run(&gate, &links) => match never {},
+        }
         Ok(ExitCode::SUCCESS)
     }
 }

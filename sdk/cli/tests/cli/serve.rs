@@ -62,6 +62,9 @@ fn settings_that_cannot_work_are_refused_at_the_start() {
     );
     let plain = serve(&["--oidc-issuer", "http://sso.example", "--oidc-client-id", "inbox"]);
     assert!(plain.failed(1).contains("must be an https address"));
+    site.write(".permitslip/relay.toml", "[notify.chat]\nslak = 'https://example.com'");
+    assert!(serve(&[]).failed(1).contains("relay.toml: line 2: unknown field `slak`"));
+    site.write(".permitslip/relay.toml", "");
     remove_key(&site, "record");
     assert!(serve(&[]).failed(1).contains("record key"));
 }

@@ -6,6 +6,7 @@ mod access;
 mod compose;
 mod monitoring;
 mod moving;
+mod serving;
 #[path = "../cli/runner.rs"]
 #[allow(dead_code, reason = "the command's own tests use the rest")]
 mod runner;

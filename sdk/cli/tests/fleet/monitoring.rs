@@ -14,10 +14,10 @@ use crate::site::{POLICY, Site};
 use crate::{docker, get, on_sqlite, program};
 
 /// `permitslip serve`, and its port.
-struct Server(Child, u16);
+pub struct Server(Child, pub u16);
 
 impl Server {
-    fn start(folder: &Folder) -> Self {
+    pub fn start(folder: &Folder) -> Self {
         let port = free_port().unwrap();
         let mut command = folder.command(&["serve", "--listen", &format!("127.0.0.1:{port}")]);
         let mut server =
