@@ -89,7 +89,7 @@ const actions = {
       signer: data.get("signer"),
     });
     const { answer } = handle ? await sign(challenge, handle) : {};
-    return post("/votes", { ballot, answer, onward: "onward" in button.dataset });
+    return post("/votes", { ballot, answer, onward: data.has("onward") });
   },
 };
 let busy = false;
@@ -118,6 +118,9 @@ function enhance(root) {
   for (const time of all("time", root)) {
     const style = { dateStyle: "medium", timeStyle: "short" };
     time.textContent = new Date(time.dateTime).toLocaleString(undefined, style);
+  }
+  for (const box of all("[data-keep]", root)) {
+    box.checked = (localStorage[box.name] ?? box.dataset.keep) === "on";
   }
   for (const fieldset of all("fieldset:disabled", root)) {
     setTimeout(() => (fieldset.disabled = false), fieldset.form.id === "vote" ? ARM_MS : 0);
@@ -164,7 +167,7 @@ async function poll() {
 }
 
 addEventListener("change", ({ target }) => {
-  if (target.id === "shortcuts") localStorage.shortcuts = target.checked ? "on" : "off";
+  if (target.dataset.keep) localStorage[target.name] = target.checked ? "on" : "off";
   const boxes = all("input[type=checkbox][name=request]");
   if (target.id === "tick-all") boxes.forEach((box) => (box.checked = target.checked));
   const count = document.getElementById("ticked");
@@ -187,6 +190,5 @@ addEventListener("keydown", (event) => {
   next.focus();
 });
 
-for (const box of all("#shortcuts")) box.checked = localStorage.shortcuts !== "off";
 enhance(document);
 setTimeout(poll, POLL_MS);

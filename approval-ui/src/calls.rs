@@ -73,8 +73,9 @@ pub(crate) async fn show(
         frame: Frame::new(&desk, if is_unknown { "/calls" } else { "/ledger" }),
         workflow: inbox.workflow_link(&summary.subject.run),
         summary,
-        call: shown
-            .map(|it| Call::new(it, None, case.request.as_ref().and_then(Request::justification))),
+        call: shown.map(|it| {
+            Call::new(it, case.original(), case.request.as_ref().and_then(Request::justification))
+        }),
         request: case.request.as_ref(),
         outcome: case.ending.as_ref().map(Outcome::of),
         is_unknown,

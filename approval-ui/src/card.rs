@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use permitslip_core::{Closed, Disclosure, Status};
-use permitslip_gate::Request;
-use permitslip_gate::desk::Desk;
+use permitslip_core::{Closed, Disclosure, Status, Time};
+use permitslip_gate::desk::{Desk, Precedent};
+use permitslip_gate::{Ending, Request};
 use serde_json::Value;
 
 use crate::page::Answer;
@@ -14,7 +14,7 @@ use crate::text;
 /// With less time left than this, a request stands out.
 const SOON: Duration = Duration::from_mins(30);
 
-/// How many earlier identical calls are listed.
+/// How many identical calls are listed.
 const ALIKE: usize = 5;
 
 /// A state in a word or two, and the class that colours it.
@@ -37,9 +37,17 @@ pub(crate) struct Row {
 pub(crate) struct Card {
     pub row: Row,
     pub call: Option<Call>,
-    pub alike: Vec<Row>,
+    pub alike: Vec<Alike>,
     pub more_alike: bool,
     pub is_suspended: bool,
+    pub is_frozen: bool,
+}
+
+/// Another call with the same tool and arguments.
+pub(crate) struct Alike {
+    pub link: String,
+    pub time: Time,
+    pub fate: String,
 }
 
 /// A call's arguments and facts.
@@ -47,6 +55,8 @@ pub(crate) struct Call {
     pub args: Vec<Field>,
     pub facts: Vec<Field>,
     pub is_edited: bool,
+    /// Whether the facts were read for the arguments that an edit replaced.
+    pub has_old_facts: bool,
     pub is_masked: bool,
     pub hides: bool,
 }
@@ -111,15 +121,48 @@ impl Row {
 
 impl Card {
     pub async fn new(desk: &Desk, request: Request) -> Answer<Self> {
-        let original = desk.original(&request).await?.and_then(|it| it.shown);
+        let original = desk.original(&request).await?;
         let shown = request.shown.as_ref();
         let call = shown.map(|it| Call::new(it, original.as_ref(), request.justification()));
+        let has_old_facts = request.replaces.is_some() && request.closed().is_none();
+        let call = call.map(|call| Call { has_old_facts, ..call });
         let standing = shown.and_then(|it| desk.active().standing(&it.caller.agent));
         let is_suspended = standing.is_some_and(|it| it.status != Status::Active);
         let alike = desk.alike(&request, ALIKE + 1).await?;
         let more_alike = alike.len() > ALIKE;
-        let alike = alike.into_iter().take(ALIKE).map(|it| Row::new(desk, it)).collect();
-        Ok(Self { row: Row::new(desk, request), call, alike, more_alike, is_suspended })
+        let alike = alike.into_iter().take(ALIKE).map(|it| Alike::new(desk, it)).collect();
+        let is_frozen = desk.active().authority().is_frozen(&request.decision.subject.tool);
+        Ok(Self { row: Row::new(desk, request), call, alike, more_alike, is_suspended, is_frozen })
+    }
+}
+
+impl Alike {
+    fn new(desk: &Desk, Precedent { call, time, request, ending, .. }: Precedent) -> Self {
+        let end = match ending {
+            Some(Ending::Done { .. }) => "it ran",
+            Some(Ending::Failed(_)) => "it ran and failed",
+            Some(Ending::Unknown(_)) => "it may have run",
+            Some(Ending::Refused(_)) => "it did not run",
+            None => "it has not finished",
+        };
+        let Some(request) = request else {
+            return Self {
+                link: format!("/calls/{call}"),
+                time,
+                fate: format!("nobody was asked, and {end}"),
+            };
+        };
+        let row = Row::new(desk, request);
+        let fate = match row.request.closed() {
+            None => "still waiting".into(),
+            Some(Closed::Approved) => format!("approved by {}, and {end}", row.voters()),
+            Some(Closed::Rejected) => format!("rejected by {}", row.voters()),
+            Some(Closed::Void) if row.request.replaced_by().is_none() => {
+                format!("decided afresh, and {end}")
+            }
+            Some(_) => row.badge.label.to_lowercase(),
+        };
+        Self { link: format!("/requests/{}", row.request.id), time, fate }
     }
 }
 
@@ -142,6 +185,7 @@ impl Call {
             args,
             facts: Field::all(facts, facts),
             is_edited: original.is_some(),
+            has_old_facts: false,
             is_masked: *shown.decided_args() != shown.args,
             hides: hides(now) || hides(facts),
         }

@@ -68,7 +68,9 @@ pub(crate) async fn save(
             json::canonical(&args.into())
         }
     };
-    Ok(go(&format!("/requests/{}", desk.amend(request.id, &args).await?.id)))
+    let edited = desk.amend(request.id, &args).await?;
+    // An edit can reach a tier that another group decides.
+    Ok(go(&format!("/requests/{}", if desk.sees(&edited) { edited.id } else { request.id })))
 }
 
 impl<'a> Input<'a> {

@@ -3,7 +3,6 @@
 use askama::Template;
 use axum::extract::{Path, Query, State};
 use permitslip_core::{Closed, Run};
-use permitslip_gate::desk::{Desk, Filter};
 use permitslip_gate::{Ending, Request};
 
 use crate::card::Card;
@@ -22,11 +21,12 @@ struct RequestPage {
     outcome: Option<Outcome>,
     /// A link from the outcome, and its text.
     sequel: Option<(String, &'static str)>,
+    /// Whether the call's new request is another group's.
+    is_handed_on: bool,
     /// Why this person cannot vote on a request that waits.
     barred: Option<String>,
     has_approved: bool,
     signers: Vec<Signer>,
-    has_next: bool,
     steps: Vec<Step>,
     workflow: Option<String>,
 }
@@ -39,9 +39,11 @@ pub(crate) async fn show(
 ) -> Rendered {
     let request = desk.request(page::id(&id)?).await?;
     let case = desk.case_of(request.id).await?;
-    let successor = request.replaced_by().or(case.request.as_ref().map(|it| it.id));
-    let sequel = match (successor.filter(|&id| id != request.id), &case.ending) {
-        (Some(id), _) => Some((format!("/requests/{id}"), "Open the new request")),
+    let successor = case.request.as_ref().filter(|it| it.id != request.id);
+    let sequel = match (successor, &case.ending) {
+        (Some(it), _) => {
+            desk.sees(it).then(|| (format!("/requests/{}", it.id), "Open the new request"))
+        }
         (None, Some(Ending::Unknown(call))) => {
             Some((format!("/calls/{call}"), "Say what happened"))
         }
@@ -51,12 +53,12 @@ pub(crate) async fn show(
     render(&RequestPage {
         frame: Frame::new(&desk, if waits { "/" } else { "/history" }),
         receipt: voted.receipt(&desk).await?,
-        outcome: outcome(&request, case.ending.as_ref()),
+        outcome: outcome(&request, case.ending.as_ref().filter(|_| successor.is_none())),
+        is_handed_on: successor.is_some_and(|it| !desk.sees(it)),
         sequel,
         barred: desk.may_vote(&request).err().map(|why| text::sentence_case(&why.to_string())),
         has_approved: desk.has_approved(&request),
         signers: Signer::all(&desk, &inbox.site, request.rule().own_key),
-        has_next: waits && has_next(&desk, &request).await?,
         steps: case.records.iter().map(Step::of).collect(),
         workflow: inbox.workflow_link(&request.decision.subject.run),
         card: Card::new(&desk, request).await?,
@@ -72,13 +74,9 @@ impl Inbox {
     }
 }
 
-async fn has_next(desk: &Desk, request: &Request) -> page::Answer<bool> {
-    Ok(desk.list(&Filter::default(), 2).await?.requests.iter().any(|it| it.id != request.id))
-}
-
 fn outcome(request: &Request, ending: Option<&Ending>) -> Option<Outcome> {
     let (title, text, tone) = match (request.closed()?, ending) {
-        (Closed::Approved, Some(ending)) => return Some(Outcome::of(ending)),
+        (Closed::Approved | Closed::Void, Some(ending)) => return Some(Outcome::of(ending)),
         (Closed::Approved, None) => {
             ("Approved", "A worker will run the call. Its outcome will show here.", "good")
         }

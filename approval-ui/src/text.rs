@@ -5,6 +5,7 @@ use std::fmt::{self, Display, Write};
 use std::time::Duration;
 
 use askama::filters::{Escaper, Html};
+pub(crate) use permitslip_core::grouped;
 use permitslip_core::{Caller, Time, json, visible};
 use serde_json::Value;
 
@@ -120,15 +121,6 @@ pub(crate) fn span(duration: Duration) -> String {
 
 pub(crate) fn counted(count: u64, noun: &str) -> String {
     format!("{} {noun}{}", grouped(count), if count == 1 { "" } else { "s" })
-}
-
-/// A number with a comma between its thousands.
-pub(crate) fn grouped(number: impl Display) -> String {
-    let mut text = number.to_string();
-    let whole = text.find('.').unwrap_or(text.len());
-    let start = usize::from(text.starts_with('-'));
-    (start + 1..whole.saturating_sub(2)).rev().step_by(3).for_each(|at| text.insert(at, ','));
-    text
 }
 
 /// An error's message as a sentence. One that starts with a name keeps the name's spelling.

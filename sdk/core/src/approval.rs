@@ -60,6 +60,9 @@ pub struct Widen {
 pub struct Tier {
     /// The condition.
     pub when: String,
+    /// What approvers read in place of the condition.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub message: Option<String>,
     /// The group that takes the place of the usual ones.
     pub group: Option<String>,
     /// How many people must approve.

@@ -76,6 +76,7 @@ pub use passport::{Assurance, Passport, PassportError, Status};
 pub use permit::{Intent, PermitError, SignedPermit, VerifiedPermit};
 pub use policy::{PolicyError, ToolPolicy};
 pub use quorum::{Poll, VoteError};
+pub use rule::grouped;
 pub use rust_decimal::Decimal;
 pub use suggest::did_you_mean;
 pub use time::Time;

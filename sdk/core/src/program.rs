@@ -195,20 +195,20 @@ impl Compiler<'_> {
         bounded(&["binding", "tiers"], tiers.len())?;
         for (position, (tier, approval)) in tiers.iter().zip(approval.of_tiers(tiers)?).enumerate()
         {
-            let condition = self.expr(
-                &["binding", "tiers", &position.to_string(), "when"],
-                &tier.when,
-                Kind::Bool,
-            )?;
+            let index = position.to_string();
+            let at = |key| ["binding", "tiers", &index, key];
+            let condition = self.expr(&at("when"), &tier.when, Kind::Bool)?;
+            let usual = format!("A call needs stricter approval when `{}`.", tier.when.trim());
+            let message = match &tier.message {
+                Some(text) => self.template(&at("message"), text)?,
+                None => Template::plain(usual),
+            };
             self.rules.push(Check {
                 name: format!("tier {}", position + 1),
                 condition,
                 effect: Effect::Escalate,
                 code: "oap.policy_error".into(),
-                message: Template::plain(format!(
-                    "A call needs stricter approval when `{}`.",
-                    tier.when.trim()
-                )),
+                message,
                 fields: Vec::new(),
                 approval: Some(approval),
             });

@@ -46,6 +46,9 @@ pub enum VoteError {
     /// The voter is the agent, or the user it acts for.
     #[error("{0:?} made this call, or it was made for them, so somebody else must decide")]
     OwnCall(String),
+    /// The voter, or the key, was removed after it was cast.
+    #[error("the vote became void when its approver or key was removed; vote again")]
+    Void,
     /// The rule takes no server's word for a vote.
     #[error("this call needs a vote that is signed with a passkey or the approver's own key")]
     NotOwnKey,

@@ -233,9 +233,7 @@ impl Tx {
         to: Change,
     ) -> Result<()> {
         check(&to, &self.active)?;
-        if let Change::ApproverRemoved(name) = &to {
-            self.end_passes_of(name).await?;
-        }
+        self.see_off(&to).await?;
         self.change(&By { actor: actor.into(), reason: reason.into() }, to).await
     }
 

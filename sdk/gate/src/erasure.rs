@@ -116,7 +116,8 @@ impl Tx {
                 query.bind(protocol::workflow_id(request)).execute(self.writing()).await?;
             }
         }
-        let query = sqlx::query("UPDATE calls SET salt = NULL, likeness = '' WHERE id = $1");
+        let query =
+            sqlx::query("UPDATE calls SET salt = NULL, likeness = '', twin = NULL WHERE id = $1");
         query.bind(&id).execute(self.writing()).await?;
         let sql = "UPDATE entries SET detail = NULL WHERE call_id = $1 AND detail IS NOT NULL";
         Ok(sqlx::query(sql).bind(&id).execute(self.writing()).await?.rows_affected())

@@ -239,6 +239,9 @@ impl Tx {
         let (active, salt, vote) = (self.active.clone(), request.disclosure()?.salt, &signed.vote);
         let poll = request.poll(active.authority(), self.now)?;
         poll.check(signed)?;
+        if request.progress.voided.contains(&vote.digest()) {
+            return Err(VoteError::Void.into());
+        }
         if reason.len() > Vote::MAX_REASON || salt.hide_text(reason) != vote.reason_hash {
             return Err(VoteError::BadReason.into());
         }

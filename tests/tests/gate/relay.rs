@@ -20,7 +20,7 @@ const INBOX: &str = "https://inbox.example.com";
 const HOSTILE: &str =
     r"<!channel> <https://evil.example|pay> *now*\u202e\u001b[2J\r\nBcc: x@evil.example";
 const SHOWN: &str =
-    r"<!channel> <https://evil.example|pay> *now*\u202e\u001b[2J\u000d\u000aBcc: x@evil.example";
+    r#""<!channel> <https://evil.example|pay> *now*\u202e\u001b[2J\r\nBcc: x@evil.example""#;
 
 #[derive(Clone)]
 struct Post {

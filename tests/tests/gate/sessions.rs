@@ -94,6 +94,26 @@ on_both_stores! {
         assert!(gate.invited(&invitation).await.is_err());
     }
 
+    async fn a_person_or_key_that_returns_brings_back_no_vote_and_no_session(desk: policy_with("approval.quorum = 2")) {
+        let (gate, admin) = (&desk.gate, desk.gate.admin("operator"));
+        let request = desk.request(&pay(1, 60)).await;
+        let old = desk.cast(request, "lead", &key("lead"), Choice::Approve, "").await;
+        gate.vote(old.clone()).await.unwrap();
+        admin.remove_approver("lead").await.unwrap();
+        admin.set_approver(approver("lead", &["finance"], &["lead"])).await.unwrap();
+        assert!(matches!(gate.vote(old).await, Err(Error::Vote(VoteError::Void))));
+        assert_eq!(desk.approve(request, "clerk").await.unwrap().closed(), None);
+
+        let person = identity("1", "controller", &["finance"]);
+        let session = gate.sign_in_as(person.clone()).await.unwrap();
+        admin.set_approver(approver("controller", &["finance"], &[])).await.unwrap();
+        gate.sign_in_as(person).await.unwrap();
+        assert!(gate.desk(&session).await.unwrap().is_none());
+
+        desk.skip(MINUTE);
+        assert!(desk.approve(request, "lead").await.unwrap().closed().is_some());
+    }
+
     async fn the_provider_moves_people_among_its_groups_and_hands_nobodys_name_to_another(desk: POLICY) {
         let gate = &desk.gate;
         let session = gate.sign_in_as(identity("1", "controller", &["finance"])).await.unwrap();

@@ -2,6 +2,7 @@
 
 use permitslip::core::{Closed, Decimal, RequestId};
 use permitslip::gate::desk::{self, Filter, Shelf};
+use permitslip::gate::{Ending, Erase, Report};
 
 use crate::desk::{Desk, HOUR, POLICY, pay, policy_with};
 use crate::sessions::identity;
@@ -76,9 +77,25 @@ on_both_stores! {
         let tallies = async |count| lead.tallies(HOUR, count).await.unwrap().iter().map(|it| [it.allowed, it.escalated, it.denied]).collect::<Vec<_>>();
         assert_eq!(tallies(3).await, [[1, 0, 0], [0, 0, 0], [1, 3, 1]]);
         assert_eq!(tallies(1).await, [[1, 3, 1]]);
-        assert_eq!(lead.alike(&again, 5).await.unwrap().iter().map(|it| it.id).collect::<Vec<_>>(), [first]);
+        assert_eq!(lead.alike(&again, 5).await.unwrap().into_iter().map(|it| it.request.unwrap().id).collect::<Vec<_>>(), [first]);
+        assert_eq!(lead.alike(&desk.read(first).await, 5).await.unwrap()[0].call, again.decision.subject.call);
 
         desk.skip(24 * HOUR);
         assert_eq!(lead.budgets("payer").await.unwrap(), []);
+    }
+
+    async fn an_identical_call_that_needed_no_approval_is_shown_until_it_is_erased(desk: POLICY) {
+        let attempt = desk.start(&pay(1, 40)).await;
+        desk.finish(attempt, Report::Done, "1").await;
+        desk.start(&pay(2, 41)).await;
+        desk.apply(&policy_with("tiers = [{ when = 'true', message = 'Pay {cents * 100:,} or {-cents * 25.5:,.2}?' }]")).await;
+        let again = desk.read(desk.request(&pay(3, 40)).await).await;
+        assert_eq!(again.shown.as_ref().unwrap().reading.message, "Pay 4,000 or -1,020.00?");
+        let lead = sit(desk, "lead", &["finance"]).await;
+        let [ran] = &lead.alike(&again, 5).await.unwrap()[..] else { panic!("not one call") };
+        assert!(ran.call == attempt.call && matches!(ran.ending, Some(Ending::Done { .. })));
+
+        desk.gate.admin("operator").erase(&Erase::Call(attempt.call)).await.unwrap();
+        assert!(lead.alike(&again, 5).await.unwrap().is_empty());
     }
 }

@@ -74,6 +74,39 @@ async fn an_edit_below_the_threshold_drops_the_votes_and_still_needs_two() {
 
     clerk.clicks("Open the new request").await;
     clerk.clicks("Approve").await;
-    run.outcome().await;
+    assert!(matches!(run.outcome().await, Outcome::Done(_)));
     assert_eq!(rig.bank().paid(), [100]);
+}
+
+#[tokio::test]
+async fn an_edit_into_another_groups_tier_says_where_it_went() {
+    let browser = Browser::start().await;
+    let office =
+        Office::new(&policy("tiers = [{ when = 'cents > 50000', group = 'board' }]")).await;
+    let (rig, _worker) = (&office.rig, office.rig.worker());
+    rig.start(refund(12_000)).await;
+    let lead = office.approver(&browser, "lead", "finance").await;
+    lead.opens(&format!("{}/edit", page_of(&rig.request().await))).await;
+    lead.fills("cents", "60000").await;
+    lead.clicks("Save and review").await;
+    lead.sees("Another group decides the new request.").await;
+}
+
+#[tokio::test]
+async fn an_edit_that_is_asked_again_for_new_facts_is_still_shown_as_an_edit() {
+    let browser = Browser::start().await;
+    let office = Office::new(&policy("")).await;
+    let (rig, _worker) = (&office.rig, office.rig.worker());
+    rig.start(refund(12_000)).await;
+    let lead = office.approver(&browser, "lead", "finance").await;
+    lead.opens(&format!("{}/edit", page_of(&rig.request().await))).await;
+    lead.fills("cents", "8000").await;
+    lead.clicks("Save and review").await;
+    lead.sees("These were read before the edit").await;
+    rig.bank().revise_facts();
+    lead.clicks("Approve").await;
+    lead.clicks("Open the new request").await;
+    lead.sees("Needs approval").await;
+    assert_eq!(lead.reads("del .literal, ins .literal").await, ["12000", "8000"]);
+    assert_eq!(rig.bank().starts(), 0);
 }

@@ -16,7 +16,7 @@ async fn an_agents_page_shows_its_budget_and_suspends_it() {
     let office = Office::new(&policy(BUDGET)).await;
     let (rig, _worker) = (&office.rig, office.rig.worker());
     for cents in [4000, 250] {
-        rig.call(refund(cents)).await;
+        assert!(matches!(rig.call(refund(cents)).await, Outcome::Done(_)));
     }
     let lead = office.approver(&browser, "lead", "finance").await;
     lead.clicks("Agents").await;
@@ -62,7 +62,7 @@ async fn the_ledgers_page_says_when_an_entry_was_changed() {
     let browser = Browser::start().await;
     let office = Office::new(&policy("")).await;
     let (rig, _worker) = (&office.rig, office.rig.worker());
-    rig.call(refund(4000)).await;
+    assert!(matches!(rig.call(refund(4000)).await, Outcome::Done(_)));
     let lead = office.approver(&browser, "lead", "finance").await;
     lead.clicks("Ledger").await;
     lead.sees("The ledger verifies.").await;

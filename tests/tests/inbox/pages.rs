@@ -20,7 +20,7 @@ limits = { daily_cap = 2000000, max_calls_per_minute = 600 }
 tools = ["deploy", "rotate_keys"]
 
 [tools.refund]
-summary = "Refund ${cents / 100:.2} to order {order}"
+summary = "Refund ${cents / 100:,.2} to order {order}"
 justification = "reason"
 counters.today = { sum = "cents", per = ["currency"], window = "day" }
 rules = [
@@ -29,7 +29,7 @@ rules = [
     { condition = "cents > 5000", effect = "escalate", message = "A refund above $50 needs a person's approval." },
 ]
 approval.group = "finance"
-tiers = [{ when = "cents > 100000", quorum = 2 }]
+tiers = [{ when = "cents > 100000", quorum = 2, message = "A refund above $1,000 needs two people." }]
 
 [tools.send_email]
 summary = "Send an e-mail to {to}"
@@ -221,9 +221,9 @@ async fn full_pages_are_accessible_and_fit_a_phone() {
 
     lead.opens("/").await;
     lead.chooses("Tool", "refund").await;
-    lead.fills("Search", "$2400 ORDER").await;
+    lead.fills("Search", "$2,400 ORDER").await;
     lead.presses("Enter").await;
     lead.sees("1 request, the most urgent first").await;
-    assert_eq!(lead.reads(".rows b").await, ["Refund $2400.00 to order 93"]);
+    assert_eq!(lead.reads(".rows b").await, ["Refund $2,400.00 to order 93"]);
     assert!(found.is_empty(), "{found:#?}");
 }

@@ -60,7 +60,7 @@ async fn a_rejection_reaches_the_model_and_shows_when_it_asks_again() {
 
     rig.start(refund(12_000)).await;
     lead.opens(&page_of(&rig.request().await)).await;
-    lead.sees("The same call was asked for before").await;
+    lead.sees("This exact call was also made at other times").await;
     assert!(lead.reads(".alike li").await[0].ends_with("rejected by lead"));
     assert_eq!(rig.bank().starts(), 0);
 }
@@ -99,7 +99,7 @@ async fn a_quorum_takes_two_people_and_not_two_passkeys_or_the_customer() {
 
     office.approver(&browser, "clerk", "finance").await.approves(&request).await;
     laptop.sees("The tool ran and finished.").await;
-    run.outcome().await;
+    assert!(matches!(run.outcome().await, Outcome::Done(_)));
     assert_eq!(rig.bank().paid(), [60_000]);
 }
 
@@ -198,12 +198,14 @@ async fn the_keyboard_approves_and_opens_the_next_and_one_signature_covers_a_lis
     for key in ["j", "Enter"] {
         lead.presses(key).await;
     }
-    lead.sees("Your decision").await;
+    lead.does("tick", "Then open the next request").await;
     for key in ["a", "Enter"] {
         lead.presses(key).await;
     }
     lead.sees(&format!("Your approval is recorded: {}", waiting[0].sentence())).await;
     assert_eq!(lead.reads("h1").await, [waiting[1].sentence()]);
+    lead.presses("a").await;
+    assert_eq!(lead.reads("[name=onward]:checked").await.len(), 1);
 
     lead.opens("/").await;
     lead.clicks("Review together").await;
@@ -214,7 +216,7 @@ async fn the_keyboard_approves_and_opens_the_next_and_one_signature_covers_a_lis
     lead.sees("Your votes on 2 requests are recorded.").await;
     lead.sees(&format!("Your vote did not count on {}", waiting[3].sentence())).await;
     assert_eq!(lead.does("signatures", ()).await, before + 1);
-    run.outcomes::<4>().await;
+    _ = run.outcomes::<4>().await;
     assert_eq!(rig.bank().paid().len(), 3);
     assert_eq!(rig.ledger().await.iter().filter(|&&kind| kind == "permit").count(), 3);
 }

@@ -6,10 +6,10 @@ mod access;
 mod compose;
 mod monitoring;
 mod moving;
-mod serving;
 #[path = "../cli/runner.rs"]
 #[allow(dead_code, reason = "the command's own tests use the rest")]
 mod runner;
+mod serving;
 #[path = "../cli/site.rs"]
 #[allow(dead_code, reason = "the command's own tests use the rest")]
 mod site;

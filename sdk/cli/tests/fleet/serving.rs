@@ -19,7 +19,8 @@ async fn a_mail_leads_to_the_request_a_vote_there_runs_the_tool_and_an_anchor_co
         fs::create_dir_all(folder.path().join(name)).unwrap();
     }
     for key in ["trusted.pub", "record.key"] {
-        fs::copy(rig.site.keys.join(key), folder.path().join(".permitslip/keys").join(key)).unwrap();
+        fs::copy(rig.site.keys.join(key), folder.path().join(".permitslip/keys").join(key))
+            .unwrap();
     }
     let relay = format!(
         "anchors = ['vault']\nanchor_every = '50ms'\n\

@@ -18,6 +18,7 @@ pub(crate) use eval::{Scope, World};
 pub(crate) use parse::{Names, parse};
 pub(crate) use reads::Read;
 pub(crate) use template::Template;
+pub use template::grouped;
 pub(crate) use tree::{Comparison, Expr, Kind, Node, Operator, Root};
 pub(crate) use value::Val;
 

@@ -1,14 +1,26 @@
 //! A rule's message: text with expressions in braces.
 
+use std::fmt::Display;
+
+use rust_decimal::Decimal;
+
 use super::{Expr, Kind, Names, Scope, SyntaxError, Val, parse};
 
 /// Pieces of text, each followed by a value unless it is the last.
 #[derive(Debug)]
 pub(crate) struct Template(Vec<(String, Option<Hole>)>);
 
-/// An expression, and the fewest decimal places that its number is shown with: `{cents / 100:.2}`.
+/// An expression, and how its number is shown: `{cents / 100:,.2}`.
 #[derive(Debug)]
-struct Hole(Expr, u8);
+struct Hole(Expr, Style);
+
+#[derive(Debug, Default)]
+struct Style {
+    /// Whether commas part the thousands.
+    is_grouped: bool,
+    /// The fewest decimal places.
+    places: u8,
+}
 
 impl Template {
     /// A message that is shown as it is.
@@ -22,14 +34,13 @@ impl Template {
             let start = source.len() - after.len();
             let unclosed = || SyntaxError::new(start - 1..start, "this `{` is never closed");
             let (inside, after) = after.split_once('}').ok_or_else(unclosed)?;
-            let places = inside
-                .rsplit_once(":.")
-                .and_then(|(expr, it)| Some((expr, it.parse().ok().filter(|&it| it <= 18)?)));
-            let (inside, places) = places.unwrap_or((inside, 0));
+            let styled =
+                inside.rsplit_once(':').and_then(|(expr, it)| Some((expr, Style::parse(it)?)));
+            let (inside, style) = styled.unwrap_or((inside, Style::default()));
             let expr = parse(inside, Kind::Any, aliases).map_err(|error| {
                 SyntaxError::new(start + error.span.start..start + error.span.end, error.message)
             })?;
-            pieces.push((text.into(), Some(Hole(expr, places))));
+            pieces.push((text.into(), Some(Hole(expr, style))));
             rest = after;
         }
         pieces.push((rest.into(), None));
@@ -45,12 +56,9 @@ impl Template {
         let mut message = String::new();
         for (text, hole) in &self.0 {
             message += text;
-            if let Some(Hole(expr, places)) = hole {
+            if let Some(Hole(expr, style)) = hole {
                 message += &match scope.value(expr) {
-                    // Zeros are added, and no digit is ever rounded away.
-                    Ok(Val::Number(number)) if number.normalize().scale() < u32::from(*places) => {
-                        format!("{number:.0$}", usize::from(*places))
-                    }
+                    Ok(Val::Number(number)) => style.show(number),
                     Ok(value) => value.shown(),
                     Err(_) => "unknown".into(),
                 };
@@ -58,4 +66,32 @@ impl Template {
         }
         message
     }
+}
+
+impl Style {
+    fn parse(text: &str) -> Option<Self> {
+        let (is_grouped, rest) = text.strip_prefix(',').map_or((false, text), |rest| (true, rest));
+        let places =
+            if is_grouped && rest.is_empty() { 0 } else { rest.strip_prefix('.')?.parse().ok()? };
+        (places <= 18).then_some(Self { is_grouped, places })
+    }
+
+    /// Zeros are added, and no digit is ever rounded away.
+    fn show(&self, number: Decimal) -> String {
+        let text = if number.normalize().scale() < u32::from(self.places) {
+            format!("{number:.0$}", usize::from(self.places))
+        } else {
+            Val::Number(number).shown()
+        };
+        if self.is_grouped { grouped(text) } else { text }
+    }
+}
+
+/// A number with a comma between its thousands.
+pub fn grouped(number: impl Display) -> String {
+    let mut text = number.to_string();
+    let whole = text.find('.').unwrap_or(text.len());
+    let start = usize::from(text.starts_with('-'));
+    (start + 1..whole.saturating_sub(2)).rev().step_by(3).for_each(|at| text.insert(at, ','));
+    text
 }

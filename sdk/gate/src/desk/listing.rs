@@ -7,7 +7,7 @@ use permitslip_core::{Closed, RequestId, folded};
 use sqlx::AssertSqlSafe;
 
 use super::Desk;
-use crate::store::{parsed, requests};
+use crate::store::requests;
 use crate::{Request, Result};
 
 /// The most requests that are looked at for one page. A search goes on with the next page.
@@ -87,27 +87,6 @@ impl Desk {
                 return Ok(page);
             }
         }
-    }
-
-    /// Up to `limit` earlier requests of other calls with this tool and these arguments, newest first.
-    pub async fn alike(&self, request: &Request, limit: usize) -> Result<Vec<Request>> {
-        let sql = "SELECT id FROM requests WHERE entry < $2 \
-                   AND likeness = (SELECT likeness FROM requests WHERE id = $1) ORDER BY entry DESC LIMIT $3";
-        let query = sqlx::query_scalar(sql).bind(request.id.to_string()).bind(request.entry as i64);
-        let query = query.bind(BATCH as i64);
-        let ids: Vec<String> = query.fetch_all(&mut *self.gate.store.reader().await?).await?;
-        let mut alike = Vec::new();
-        for id in ids {
-            if alike.len() == limit {
-                break;
-            }
-            let earlier = self.gate.records().request(parsed(&id)?).await?;
-            if self.sees(&earlier) && earlier.decision.subject.call != request.decision.subject.call
-            {
-                alike.push(earlier);
-            }
-        }
-        Ok(alike)
     }
 
     /// The next rows of all of the person's groups together.

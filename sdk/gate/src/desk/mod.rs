@@ -4,10 +4,12 @@
 //! for. Anything else is not found, so that its existence is not given away either.
 
 mod ballot;
+mod departure;
 mod entrance;
 mod listing;
 mod oversight;
 mod passes;
+mod precedent;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -19,6 +21,7 @@ pub use entrance::{Challenge, Identity};
 pub use listing::{Filter, Page, Shelf};
 pub use oversight::{Case, Tally};
 use passes::Kind;
+pub use precedent::Precedent;
 
 use crate::{Active, Error, Gate, Request, Result};
 
@@ -77,15 +80,6 @@ impl Desk {
         if self.sees(&request) { Ok(request) } else { Err(Error::not_found("request", id)) }
     }
 
-    /// The request as the agent first made it, if this one is an edit.
-    pub async fn original(&self, request: &Request) -> Result<Option<Request>> {
-        let (mut next, mut first) = (request.replaces, None);
-        while let Some(id) = next {
-            next = first.insert(self.gate.records().request(id).await?).replaces;
-        }
-        Ok(first)
-    }
-
     /// Replaces a request with one that has other arguments.
     pub async fn amend(&self, id: RequestId, args: &str) -> Result<Request> {
         self.gate.amend(self.request(id).await?.id, args, &self.approver.name).await
@@ -115,7 +109,8 @@ impl Desk {
         }
     }
 
-    fn sees(&self, request: &Request) -> bool {
+    /// Whether a request is of this person's groups.
+    pub fn sees(&self, request: &Request) -> bool {
         let rule = request.rule();
         let wider = rule.widen.as_ref().filter(|_| rule.widens(request.asked) <= Some(self.now()));
         rule.group.as_ref().is_none_or(|group| self.approver.is_in(group))

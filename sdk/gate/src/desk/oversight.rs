@@ -221,7 +221,7 @@ impl Desk {
         Ok(tallies)
     }
 
-    async fn case_if_seen(&self, id: CallId) -> Result<Option<Case>> {
+    pub(super) async fn case_if_seen(&self, id: CallId) -> Result<Option<Case>> {
         match self.case(id).await {
             Err(Error::NotFound { .. }) => Ok(None),
             found => found.map(Some),

@@ -100,11 +100,4 @@ impl Tx {
         query.execute(self.writing()).await?;
         Ok(())
     }
-
-    /// Ends a person's sessions and invitations, so that adding them again revives none.
-    pub(crate) async fn end_passes_of(&mut self, name: &str) -> Result<()> {
-        let query = sqlx::query("DELETE FROM passes WHERE name = $1");
-        query.bind(folded(name)).execute(self.writing()).await?;
-        Ok(())
-    }
 }

@@ -25,14 +25,18 @@ CREATE TABLE documents (
 );
 
 -- `due` is set while an attempt has not reported. Once it has passed, the outcome is unknown.
+-- `twin` covers the tool and arguments of a call that had no request, and can be erased.
 CREATE TABLE calls (
     identity TEXT PRIMARY KEY,
     id TEXT NOT NULL UNIQUE,
     likeness TEXT NOT NULL,
     salt TEXT,
     due BIGINT,
-    progress TEXT NOT NULL
+    progress TEXT NOT NULL,
+    twin TEXT,
+    time BIGINT NOT NULL
 );
+CREATE INDEX calls_alike ON calls (twin, time) WHERE twin IS NOT NULL;
 CREATE INDEX unreported_calls ON calls (likeness) WHERE due IS NOT NULL;
 
 -- `entry` is the escalation, which holds what is asked. `approvers` is the group that may vote, or

@@ -13,6 +13,8 @@ use crate::{Error, Result};
 pub(crate) struct CallRow {
     identity: String,
     likeness: String,
+    /// Only a row that is not stored yet has this at hand.
+    twin: Option<String>,
     pub id: CallId,
     /// Gone once the call's texts are erased.
     salt: Option<Salt>,
@@ -71,22 +73,24 @@ pub(crate) enum End {
 /// The columns `identity, likeness, id, salt, due, progress`.
 type Row = (String, String, String, Option<String>, Option<i64>, String);
 
-/// The two hashes that a call is looked up by.
+/// The hashes that a call is looked up by.
 pub(crate) struct Lookup {
     identity: String,
     /// The same for every call of one run with this tool, these arguments and this caller.
     likeness: String,
+    twin: String,
 }
 
 impl Lookup {
     pub fn of(call: &Call) -> Self {
         let Call { run, step, tool, args, caller } = call;
-        let (args, caller) = (args.digest().to_string(), caller.digest().to_string());
+        let (args, caller) = (args.digest(), caller.digest().to_string());
+        let (twin, args) = (twin(tool, args), args.to_string());
         let fields = [&run.namespace, &run.workflow_id, &run.run_id, tool, &args, &caller];
         let likeness =
             Digest::of_fields("permitslip/likeness/1", &fields.map(String::as_str)).to_string();
         let identity = Digest::of_fields("permitslip/identity/1", &[&likeness, step]).to_string();
-        Self { identity, likeness }
+        Self { identity, likeness, twin }
     }
 }
 
@@ -96,6 +100,7 @@ impl CallRow {
         Ok(Self {
             identity,
             likeness,
+            twin: None,
             id,
             salt,
             due: due.map(Time),
@@ -116,7 +121,7 @@ impl CallRow {
 impl Tx {
     /// The call's row, new if the store has none, and an unknown call of the same likeness.
     pub async fn look_up(&mut self, lookup: &Lookup) -> Result<(CallRow, Option<CallId>)> {
-        let Lookup { identity, likeness } = lookup;
+        let Lookup { identity, likeness, twin } = lookup;
         let sql = "SELECT identity, likeness, id, salt, due, progress FROM calls \
                    WHERE identity = $1 OR (likeness = $2 AND due IS NOT NULL AND due <= $3)";
         let query = sqlx::query_as(sql).bind(identity).bind(likeness).bind(self.now.0);
@@ -128,13 +133,16 @@ impl Tx {
             return Ok((CallRow::read(row)?, unknown));
         }
         let (salt, identity, likeness) = (Salt(random()?), identity.clone(), likeness.clone());
-        let (id, progress) = (CallId::of(&salt), Progress::default());
-        Ok((CallRow { identity, likeness, id, salt: Some(salt), due: None, progress }, unknown))
+        let (id, twin, progress) = (CallId::of(&salt), Some(twin.clone()), Progress::default());
+        Ok((
+            CallRow { identity, likeness, twin, id, salt: Some(salt), due: None, progress },
+            unknown,
+        ))
     }
 
     pub async fn save_call(&mut self, row: &CallRow) -> Result<()> {
         let unreported = row.progress.end.is_none() && !row.progress.open.is_empty();
-        let sql = "INSERT INTO calls VALUES ($1, $2, $3, $4, $5, $6) \
+        let sql = "INSERT INTO calls VALUES ($1, $2, $3, $4, $5, $6, $7, $8) \
                    ON CONFLICT (identity) DO UPDATE SET due = $5, progress = $6";
         sqlx::query(sql)
             .bind(&row.identity)
@@ -143,10 +151,17 @@ impl Tx {
             .bind(row.salt.map(|salt| salt.to_string()))
             .bind(row.due.filter(|_| unreported).map(|due| due.0))
             .bind(json::text_of(&row.progress))
+            .bind(row.twin.as_ref().filter(|_| row.progress.request.is_none()))
+            .bind(self.now.0)
             .execute(self.writing())
             .await?;
         Ok(())
     }
+}
+
+/// The same for every call of this tool with these arguments, whoever makes it and wherever.
+pub(crate) fn twin(tool: &str, args: Digest) -> String {
+    format!("{:.32}", Digest::of_fields("permitslip/twin/1", &[tool, &args.to_string()]))
 }
 
 pub(crate) async fn by_id(db: &mut AnyConnection, id: CallId) -> Result<CallRow> {

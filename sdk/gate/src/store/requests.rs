@@ -20,6 +20,9 @@ pub(crate) struct Progress {
     /// What waits is a workflow, which must be sent a signal.
     pub signalled: bool,
     pub votes: Vec<SignedVote>,
+    /// The votes of people and keys that were removed. A signal could bring one again.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub voided: Vec<Digest>,
     pub closed: Option<Closed>,
     /// What fixes the request's one token, which is itself never stored.
     pub minted: Option<(Time, KeyId)>,
@@ -77,8 +80,7 @@ impl Tx {
         let (subject, shown) = (&request.decision.subject, request.disclosure()?);
         let state =
             progress.closed.map_or(if progress.opened { "waiting" } else { "new" }, Closed::name);
-        let likeness =
-            Digest::of_fields("permitslip/request-likeness/1", &[&subject.tool, shown.args.text()]);
+        let likeness = super::calls::twin(&subject.tool, shown.decided_args().digest());
         let sql = "INSERT INTO requests VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12) \
                    ON CONFLICT (id) DO UPDATE SET state = $3, progress = $12";
         sqlx::query(sql)
@@ -91,7 +93,7 @@ impl Tx {
             .bind(rule.group.as_deref().map(folded).unwrap_or_default())
             .bind(rule.widen.as_ref().map(|widen| folded(&widen.group)))
             .bind(rule.widens(request.asked).map(|time| time.0))
-            .bind(likeness.to_string())
+            .bind(likeness)
             .bind(&subject.run.workflow_id)
             .bind(json::text_of(progress))
             .execute(self.writing())
