@@ -1,7 +1,7 @@
 """Verifies a permit as formats.md describes, with none of permitslip's code.
 
-    pip install cryptography
-    python verify_permit.py PERMIT_FILE GATE_KEY TOOL CANONICAL_ARGUMENTS
+pip install cryptography
+python verify_permit.py PERMIT_FILE GATE_KEY TOOL CANONICAL_ARGUMENTS
 """
 
 import json

@@ -41,7 +41,26 @@ for name in ("PERMITSLIP_KEYS", "PERMITSLIP_STORE", "PERMITSLIP_APPROVER_KEY"):
 ROOT = Path(__file__).resolve().parents[2]
 
 BINARIES = Path(os.environ.get("PERMITSLIP_BINARIES", ROOT / "target/debug"))
-"""Where `cargo build --workspace --bins` has put its programs."""
+"""Where Cargo has put the programs and the extension module."""
+
+PACKAGE = ROOT / "sdk/python"
+
+
+def use_this_build() -> None:
+    """Makes `import permitslip`, here and in child processes, load the module in `BINARIES`."""
+    built = BINARIES / f"libpermitslip_native.{'dylib' if sys.platform == 'darwin' else 'so'}"
+    if not built.exists():
+        sys.exit(f"{built} is missing; `cargo test --workspace --test python` builds it")
+    link = PACKAGE / f"permitslip/{os.getpid()}.so"
+    link.symlink_to(built.resolve())
+    link.replace(link.with_name("_native.abi3.so"))
+    sys.path.insert(0, str(PACKAGE))
+    os.environ["PYTHONPATH"] = os.pathsep.join(map(str, [PACKAGE, Path(__file__).parent]))
+    # Compiling the frameworks anew for each process would take longer than the tests.
+    sys.dont_write_bytecode, os.environ["PYTHONDONTWRITEBYTECODE"] = False, ""
+
+
+use_this_build()
 
 PATIENCE = 90
 """Seconds. Far above what anything takes, since a build may be using every core."""

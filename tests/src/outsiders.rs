@@ -1,18 +1,15 @@
 //! Other people's programs that read what permitslip sends: Python, a mail server and an S3 server.
 
-use std::fs::{self, File};
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
 
 use anyhow::Result;
-use permitslip::core::Digest;
 use permitslip::testing::install;
 use permitslip::testing::watched::{Watched, free_port};
 use serde_json::{Value, json};
 use tempfile::TempDir;
-
-const REQUIREMENTS: &str = include_str!("../requirements.txt");
 
 /// A Python with the packages of `tests/requirements.txt`, which are installed on first use.
 pub fn python() -> &'static Path {
@@ -29,19 +26,9 @@ pub fn python_says(program: &str, args: &[&str]) -> Value {
 }
 
 fn install_python() -> Result<PathBuf> {
-    let name = format!("python-{:.8}", Digest::labelled("requirements", REQUIREMENTS));
-    let home = install::cache()?.join(name);
-    fs::create_dir_all(&home)?;
-    let lock = File::create(home.join(".lock"))?;
-    lock.lock()?;
-    let (python, list) = (home.join("bin/python"), home.join("requirements.txt"));
-    if !home.join(".complete").exists() {
-        fs::write(&list, REQUIREMENTS)?;
-        install::run(Command::new("python3").args(["-m", "venv"]).arg(&home))?;
-        install::run(Command::new(&python).args(["-m", "pip", "install", "-qr"]).arg(list))?;
-        File::create(home.join(".complete"))?;
-    }
-    Ok(python)
+    let package = Path::new(env!("CARGO_MANIFEST_DIR"));
+    install::run(Command::new("python3").arg(package.join("environment.py")))?;
+    Ok(package.with_file_name("target/python/bin/python"))
 }
 
 /// aiosmtpd on loopback.

@@ -66,7 +66,7 @@ class Gate:
     def redeem(
         self, permit: str, tool: str, args: Arguments, **expected: Unpack[Expected]
     ) -> VerifiedPermit:
-        """Verifies a permit and uses it up, so that of all executors that are shown it, one acts."""
+        """Verifies a permit and uses it up, so that of all executors shown it, one acts."""
         return verified(self._native.redeem(permit, intent(tool, args, expected)).wait())
 
     async def aredeem(
