@@ -27,7 +27,8 @@ async function post(url, body = {}) {
 async function ceremony(kind, publicKey) {
   if (!navigator.credentials) throw new Error("This browser cannot use passkeys.");
   return navigator.credentials[kind]({ publicKey }).catch((error) => {
-    throw new Error(`The passkey gave no answer, so nothing was done (${error.name}).`);
+    const cause = error.name === "NotAllowedError" ? "" : ` (${error.message})`;
+    throw new Error(`The passkey gave no answer, so nothing was done${cause}.`);
   });
 }
 
@@ -127,6 +128,20 @@ function enhance(root) {
   }
 }
 
+// Approving is off while a rejection is being written, and for a moment after the button may have
+// moved under a finger that was aimed at another.
+let pausing;
+
+function pauseApproving() {
+  const button = document.getElementById("approve");
+  if (!button) return;
+  button.disabled = true;
+  clearTimeout(pausing);
+  pausing = setTimeout(() => (button.disabled = document.getElementById("rejection").open), ARM_MS);
+}
+
+addEventListener("toggle", ({ target }) => target.id === "rejection" && pauseApproving(), true);
+
 // What the server last sent for each live part. A part is replaced only when that changes, and the
 // arguments are in none, so nothing moves between a person's reading and their vote.
 const sent = new Map(all("[data-live]").map((part) => [part.id, part.innerHTML]));
@@ -142,6 +157,7 @@ function replace(part, fresh) {
     field?.closest("details")?.toggleAttribute("open", true);
   }
   enhance(part);
+  if (part.id === "warnings" || part.id === "standing") pauseApproving();
   if (focused) document.getElementById(focused)?.focus({ preventScroll: true });
 }
 

@@ -31,7 +31,6 @@ struct Agent<'a> {
 }
 
 struct Budget {
-    tool: String,
     name: String,
     per: String,
     window: &'static str,
@@ -109,6 +108,7 @@ impl Budget {
         };
         let part = |it: &Value| it.as_str().map_or_else(|| it.to_string(), String::from);
         let per = text::shortened(&per.iter().map(part).collect::<Vec<_>>().join(", "));
-        Self { tool, name, per, window, used: used.normalize(), cap: cap.map(|it| it.normalize()) }
+        let name = if name == "all_calls" { "All calls".into() } else { format!("{tool}: {name}") };
+        Self { name, per, window, used: used.normalize(), cap: cap.map(|it| it.normalize()) }
     }
 }

@@ -80,7 +80,7 @@ pub(crate) async fn show(
         outcome: case.ending.as_ref().map(Outcome::of),
         is_unknown,
         barred: desk.may_resolve(&case).err().map(|why| text::sentence_case(&why.to_string())),
-        steps: case.records.iter().map(Step::of).collect(),
+        steps: Step::all(&case.records),
     })
 }
 

@@ -107,6 +107,12 @@ impl Row {
         Self { badge: Badge::of(desk, &request), approvals, aside, request }
     }
 
+    /// The start of the arguments, if the policy has no sentence that tells this call from others.
+    pub fn preview(&self) -> Option<String> {
+        let shown = self.request.shown.as_ref().filter(|it| it.reading.summary.is_none())?;
+        Some(text::shortened(shown.args.text()))
+    }
+
     /// Who closed the request by voting.
     pub fn voters(&self) -> String {
         let votes = self.request.votes();
@@ -157,9 +163,10 @@ impl Alike {
             None => "still waiting".into(),
             Some(Closed::Approved) => format!("approved by {}, and {end}", row.voters()),
             Some(Closed::Rejected) => format!("rejected by {}", row.voters()),
-            Some(Closed::Void) if row.request.replaced_by().is_none() => {
-                format!("decided afresh, and {end}")
+            Some(Closed::Void) if row.request.replaced_by().is_some() => {
+                format!("edited, and {end}")
             }
+            Some(Closed::Void) => format!("decided afresh, and {end}"),
             Some(_) => row.badge.label.to_lowercase(),
         };
         Self { link: format!("/requests/{}", row.request.id), time, fate }

@@ -26,6 +26,8 @@ struct RequestPage {
     /// Why this person cannot vote on a request that waits.
     barred: Option<String>,
     has_approved: bool,
+    /// How many approvals are missing besides this person's.
+    others_needed: u64,
     signers: Vec<Signer>,
     steps: Vec<Step>,
     workflow: Option<String>,
@@ -58,8 +60,10 @@ pub(crate) async fn show(
         sequel,
         barred: desk.may_vote(&request).err().map(|why| text::sentence_case(&why.to_string())),
         has_approved: desk.has_approved(&request),
+        others_needed: u64::from(request.rule().quorum)
+            .saturating_sub(desk.approvals(&request).len() as u64 + 1),
         signers: Signer::all(&desk, &inbox.site, request.rule().own_key),
-        steps: case.records.iter().map(Step::of).collect(),
+        steps: Step::all(&case.records),
         workflow: inbox.workflow_link(&request.decision.subject.run),
         card: Card::new(&desk, request).await?,
     })
@@ -80,6 +84,10 @@ fn outcome(request: &Request, ending: Option<&Ending>) -> Option<Outcome> {
         (Closed::Approved, None) => {
             ("Approved", "A worker will run the call. Its outcome will show here.", "good")
         }
+        (Closed::Rejected, Some(Ending::Refused(why))) => {
+            let text = format!("{} It did not run.", text::sentence_case(&why.message));
+            return Some(Outcome::new("Rejected", &text, "bad"));
+        }
         (Closed::Rejected, _) => ("Rejected", "The call did not run.", "bad"),
         (Closed::Expired, _) => {
             ("Expired", "It was not approved in time, so the call did not run.", "warn")
@@ -88,7 +96,7 @@ fn outcome(request: &Request, ending: Option<&Ending>) -> Option<Outcome> {
             ("Withdrawn", "The agent stopped waiting, so the call did not run.", "plain")
         }
         (Closed::Void, _) if request.replaced_by().is_some() => {
-            ("Edited", "An approver changed the arguments. These ones will not run.", "plain")
+            ("Edited", "An approver changed the details. This version will not run.", "plain")
         }
         (Closed::Void, _) => {
             ("Void", "The policy or the facts changed, so the call is decided afresh.", "plain")

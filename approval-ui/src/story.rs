@@ -20,6 +20,21 @@ pub(crate) struct Outcome {
 }
 
 impl Step {
+    /// A call's story. An edit is one step, though it takes two entries.
+    pub fn all(records: &[Record]) -> Vec<Self> {
+        let is_edit = |at| {
+            records
+                .get(at)
+                .is_some_and(|it: &Record| matches!(it.entry.body, Body::Amendment { .. }))
+        };
+        records
+            .iter()
+            .zip(1..)
+            .filter(|&(_, next)| !is_edit(next))
+            .map(|(it, _)| Self::of(it))
+            .collect()
+    }
+
     /// A tool's result is never shown: approving a call gives no right to what it returns.
     pub fn of(record: &Record) -> Self {
         let text = record.detail.as_ref().map_or("", |detail| detail.text());
@@ -29,7 +44,7 @@ impl Step {
             Body::Permit(_) => (format!("{agent} was permitted to run {tool}"), "", "good"),
             Body::Denial(_) => (format!("{agent} was denied {tool}"), text, "bad"),
             Body::Escalation { .. } => (format!("{agent} asked to run {tool}"), "", "plain"),
-            Body::Amendment { actor, .. } => (format!("{actor} edited the arguments"), "", "warn"),
+            Body::Amendment { actor, .. } => (format!("{actor} edited the details"), "", "warn"),
             Body::Repeat { .. } => {
                 (format!("{agent} repeated a call of {tool}, which did not run again"), "", "plain")
             }

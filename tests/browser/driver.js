@@ -11,7 +11,11 @@ import { chromium } from "playwright-core";
 import { provider } from "./provider.js";
 
 const PATIENCE_MS = 60_000;
-const SIZES = { desktop: { width: 1180, height: 800 }, phone: { width: 360, height: 740 } };
+const SIZES = {
+  desktop: { width: 1180, height: 800 },
+  phone: { width: 360, height: 740 },
+  readme: { width: 960, height: 778 },
+};
 
 // Standard output belongs to the answers.
 console.log = console.info = console.error;
@@ -52,6 +56,11 @@ async function arrive(name) {
 const field = (page, label) => page.getByLabel(label).or(page.getByPlaceholder(label)).first();
 const words = (page, text) => page.getByText(text).filter({ visible: true }).first();
 
+async function save(page, name, fullPage) {
+  const folder = process.env.PERMITSLIP_SCREENSHOTS;
+  if (folder) await page.screenshot({ path: join(folder, `${name}.png`), fullPage, caret: "initial" });
+}
+
 const commands = {
   provider: (_, ...settings) => provider(...settings),
   open: async ({ page }, url) => (await page.goto(url)).status(),
@@ -60,6 +69,7 @@ const commands = {
   tick: ({ page }, label) => field(page, label).check(),
   choose: ({ page }, label, option) => field(page, label).selectOption({ label: option }),
   sees: ({ page }, text) => words(page, text).waitFor(),
+  finds: ({ page }, selector) => page.locator(selector).waitFor(),
   texts: ({ page }, selector) => page.locator(selector).allInnerTexts(),
   evaluate: ({ page }, script) => page.evaluate(script),
   recognises: ({ send }, isUserVerified) => send("setUserVerified", { isUserVerified }),
@@ -98,11 +108,15 @@ const commands = {
       const here = violations.map((it) => `${it.id} at ${it.nodes[0].target}`);
       if (await page.evaluate(() => document.documentElement.scrollWidth > innerWidth)) here.push("it scrolls sideways");
       found.push(...here.map((what) => `${name}, ${width}, ${colorScheme}: ${what}`));
-      const folder = process.env.PERMITSLIP_SCREENSHOTS;
-      const path = folder && join(folder, `${name}-${width}-${colorScheme}.png`);
-      if (path) await page.screenshot({ path, fullPage: true, caret: "initial" });
+      await save(page, `${name}-${width}-${colorScheme}`, true);
     }
     return found;
+  },
+
+  async photograph({ page }, name) {
+    await page.locator("fieldset:disabled").first().waitFor({ state: "detached" });
+    await page.setViewportSize(SIZES.readme);
+    await save(page, name, false);
   },
 };
 

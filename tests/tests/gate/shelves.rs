@@ -48,7 +48,8 @@ on_both_stores! {
         assert_eq!(listed(&sit(desk, "customer", &["finance"]).await, shelf(Shelf::Mine)).await, []);
         let search = |words: &str, tool: &str| Filter { words: words.into(), tool: tool.into(), agent: "payer".into(), ..shelf(Shelf::Waiting) };
         assert_eq!(listed(&lead, search(" CUSTOMER :769 ", "pay")).await, [ids[69]]);
-        for filter in [search("%", ""), search("", "other"), search("", "\0")] {
+        assert_eq!(listed(&lead, search(&format!("{:.8}", ids[5]), "")).await, [ids[5]]);
+        for filter in [search(&ids[5].to_string()[8..], ""), search("%", ""), search("", "other"), search("", "\0")] {
             assert_eq!(listed(&lead, filter).await, []);
         }
 

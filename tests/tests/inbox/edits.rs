@@ -20,7 +20,7 @@ async fn an_edit_is_shown_as_a_diff_and_runs_with_the_other_arguments_untouched(
     let request = rig.request().await;
     let lead = office.approver(&browser, "lead", "finance").await;
     lead.opens(&page_of(&request)).await;
-    lead.clicks("Edit the arguments").await;
+    lead.clicks("Edit the details").await;
 
     for (typed, told) in [
         ("12000", "The edit changes nothing"),
@@ -63,13 +63,14 @@ async fn an_edit_below_the_threshold_drops_the_votes_and_still_needs_two() {
     clerk.approves(&request).await;
 
     lead.opens(&format!("{}/edit", page_of(&request))).await;
-    lead.clicks("Add or remove arguments").await;
+    lead.clicks("Edit it all as JSON").await;
     lead.fills("All arguments", r#"{"cents": 100, "order": 81, "note": "goodwill"}"#).await;
     lead.clicks("Save this JSON").await;
     lead.sees("0 of 2 approvals").await;
+    lead.sees("After yours, it needs 1 more approval.").await;
     assert!(lead.reads(".claim").await.is_empty(), "an approver's words are not the agent's");
     lead.clicks("Approve").await;
-    lead.sees("1 of 2 approvals from finance: lead.").await;
+    lead.sees("1 of 2 approvals from finance. Approved by lead.").await;
     assert_eq!(rig.bank().starts(), 0);
 
     clerk.clicks("Open the new request").await;

@@ -201,6 +201,7 @@ async fn full_pages_are_accessible_and_fit_a_phone() {
         ("history", "/history"),
         ("request", &page_of(&usual)),
         ("request-quorum", &page_of(&large)),
+        ("request-repeated", &page_of(&again)),
         ("request-edited", &page_of(&edited)),
         ("request-done", &format!("{}?voted={}", page_of(&done), done.id)),
         ("request-rejected", &page_of(&rejected)),
@@ -212,6 +213,8 @@ async fn full_pages_are_accessible_and_fit_a_phone() {
         ("ledger", "/ledger"),
     ];
     tour(&lead, &pages, &mut found).await;
+    lead.opens(&page_of(&usual)).await;
+    lead.does("photograph", "inbox").await;
     lead.opens(&page_of(&mail)).await;
     lead.does("recognises", false).await;
     lead.clicks("Reject…").await;

@@ -68,7 +68,7 @@ async fn an_invitation_works_once_and_removal_ends_sessions_and_votes() {
 
     let clerk = office.approver(&browser, "clerk", "finance").await;
     clerk.approves(&request).await;
-    clerk.sees("1 of 2 approvals from finance: clerk.").await;
+    clerk.sees("1 of 2 approvals from finance. Approved by clerk.").await;
     assert_eq!(rig.state(&request).await, None);
 }
 

@@ -23,7 +23,7 @@ async fn a_request_appears_by_itself_and_approving_it_runs_the_tool() {
     let run = rig.start(refund(12_000)).await;
     lead.clicks("Refund $120.00 to order 81").await;
     lead.sees("A call needs approval when cents > 5000.").await;
-    lead.sees("Asked by support for customer-7").await;
+    lead.sees("Asked by the agent support for customer-7").await;
     assert_eq!(lead.reads(".facts dt").await, ["revision"]);
     let workflow =
         format!("a[href='https://temporal.example/namespaces/default/workflows/{}']", run.id);
@@ -39,6 +39,10 @@ async fn a_request_appears_by_itself_and_approving_it_runs_the_tool() {
     lead.sees("The tool ran and finished.").await;
     assert!(matches!(run.outcome().await, Outcome::Done(_)));
     assert_eq!(rig.bank().paid(), [12_000]);
+
+    rig.start(refund(12_000)).await;
+    lead.opens(&page_of(&rig.request().await)).await;
+    lead.sees("approved by lead, and it ran").await;
 }
 
 #[tokio::test]
@@ -51,6 +55,7 @@ async fn a_rejection_reaches_the_model_and_shows_when_it_asks_again() {
     lead.opens(&page_of(&rig.request().await)).await;
     lead.clicks("Reject…").await;
     lead.fills("Reason", "Offer a <b>voucher</b> first").await;
+    lead.does("finds", "#approve[disabled]").await;
     lead.clicks("Reject this call").await;
     lead.sees("Your rejection is recorded").await;
     lead.sees("Offer a <b>voucher</b> first").await;
@@ -85,9 +90,10 @@ async fn a_quorum_takes_two_people_and_not_two_passkeys_or_the_customer() {
         )
         .await;
     laptop.approves(&request).await;
+    phone.sees("You have approved").await;
     phone.clicks("Approve").await;
     phone.sees("Your approval is recorded").await;
-    phone.sees("1 of 2 approvals from finance: lead.").await;
+    phone.sees("1 of 2 approvals from finance. Approved by lead.").await;
 
     let customer = office.approver(&browser, "customer-7", "finance").await;
     customer.sees("All clear").await;

@@ -5,6 +5,7 @@ use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
 use std::process::{Child, Command, Stdio};
 
+use permitslip_core::Caller;
 use serde_json::Value;
 
 use crate::site::{POLICY, Site};
@@ -67,4 +68,27 @@ fn settings_that_cannot_work_are_refused_at_the_start() {
     site.write(".permitslip/relay.toml", "");
     remove_key(&site, "record");
     assert!(serve(&[]).failed(1).contains("record key"));
+}
+
+#[test]
+fn the_manuals_policy_and_commands_work() {
+    let page = include_str!("../../../../docs/approvals.md").replace("\\\n", "");
+    let blocks = |kind: &str| -> Vec<String> {
+        let start = format!("```{kind}\n");
+        page.split(&start).skip(1).map(|it| it.split("```").next().unwrap().into()).collect()
+    };
+    let site = Site::new(&format!("agents.support.tools = ['refund']\n{}", blocks("toml")[0]));
+    let args = r#"{"cents": 1200000, "order": 81, "reason": "broken"}"#;
+    let waiting = site.escalate_with(site.ask_as(Caller::agent("support"), "refund", args), "{}");
+    let request = site.runtime.block_on(site.gate.records().request(waiting.id.parse().unwrap()));
+    assert_eq!(request.unwrap().sentence(), "Refund $12,000.00 to order 81");
+
+    let script = blocks("sh").concat();
+    for words in script.lines().filter_map(|line| shlex::split(line.strip_prefix("permitslip ")?)) {
+        let mut command = site.command(&words.iter().map(String::as_str).collect::<Vec<_>>());
+        command.env("PERMITSLIP_LISTEN", "127.0.0.1:0").stdout(Stdio::piped());
+        let mut started = Server(command.spawn().unwrap());
+        let line = BufReader::new(started.0.stdout.take().unwrap()).lines().next();
+        assert!(line.is_some_and(|it| it.unwrap().contains("http")), "{words:?}");
+    }
 }

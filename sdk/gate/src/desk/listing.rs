@@ -162,7 +162,7 @@ fn mentions(request: &Request, words: &str) -> bool {
     }
     let (subject, id, sentence) =
         (&request.decision.subject, request.id.to_string(), request.sentence());
-    let mut texts = vec![id.as_str(), &sentence, &subject.tool, &subject.run.workflow_id];
+    let mut texts = vec![sentence.as_str(), &subject.tool, &subject.run.workflow_id];
     texts.extend(request.votes().iter().map(|signed| signed.vote.approver.as_str()));
     if let Some(shown) = &request.shown {
         texts.extend([
@@ -173,5 +173,7 @@ fn mentions(request: &Request, words: &str) -> bool {
         ]);
     }
     let text = texts.join("\n").to_lowercase();
-    words.split_whitespace().all(|word| text.contains(word))
+    // A short number would be found in many an id, which is random.
+    let names = |word: &str| word.len() >= 6 && id.starts_with(word);
+    words.split_whitespace().all(|word| text.contains(word) || names(word))
 }

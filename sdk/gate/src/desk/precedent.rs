@@ -19,7 +19,7 @@ pub struct Precedent {
     pub time: Time,
     /// Its request with these arguments, if it needed approval.
     pub request: Option<Request>,
-    /// Its answer, unless it waits or runs, or its request was replaced.
+    /// Its answer, unless it waits or runs.
     pub ending: Option<Ending>,
 }
 
@@ -53,8 +53,7 @@ impl Desk {
             let call = earlier.decision.subject.call;
             if self.sees(&earlier) && call != subject.call && alike.iter().all(|it| it.call != call)
             {
-                let ending =
-                    records.ending(call).await?.filter(|_| earlier.replaced_by().is_none());
+                let ending = records.ending(call).await?;
                 alike.push(Precedent { call, time: earlier.asked, request: Some(earlier), ending });
             }
         }
