@@ -39,6 +39,11 @@ pub async fn temporal() -> &'static DevServer {
     server.unwrap_or_else(|error| panic!("Temporal: {error}"))
 }
 
+/// How many calls a test of several workers makes: `PERMITSLIP_FLEET_CALLS`, else `usual`.
+pub fn fleet_calls(usual: usize) -> usize {
+    std::env::var("PERMITSLIP_FLEET_CALLS").map_or(usual, |it| it.parse().expect("a number"))
+}
+
 /// Waits until `holds` does, and fails the test if that takes too long.
 pub async fn until(what: &str, mut holds: impl AsyncFnMut() -> bool) {
     let start = Instant::now();

@@ -17,6 +17,7 @@ use tempfile::NamedTempFile;
 use crate::input::Input;
 use crate::output::{self, Output};
 use crate::project;
+use crate::screen::count;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -161,11 +162,16 @@ impl Verify {
 }
 
 impl Anchors {
-    /// All checkpoints of all anchors.
+    /// All checkpoints of all anchors. One that was asked for by name must hold some.
     pub async fn checkpoints(self) -> Result<Vec<Checkpoint>> {
-        let mut checkpoints = Vec::new();
+        let (mut checkpoints, is_named) = (Vec::new(), !self.anchor.is_empty());
         for anchor in self.chosen()? {
-            checkpoints.extend(anchor.checkpoints().await?);
+            let (held, place) = (anchor.checkpoints().await?, anchor.place());
+            ensure!(
+                !(is_named && held.is_empty()),
+                "the anchor {place} holds no checkpoint; check its name"
+            );
+            checkpoints.extend(held);
         }
         Ok(checkpoints)
     }
@@ -211,7 +217,7 @@ pub fn report(audit: &Audit, out: Output) -> Result<()> {
     out.line(&format!("  Root           {root}"))?;
     out.line(&format!("  Anchored       {anchored} of {size} entries"))?;
     out.line(&format!("  Decided again  {decided_again} of {decisions} decisions"))?;
-    out.line(&format!("  Votes counted  for {approved} permits"))?;
+    out.line(&format!("  Votes counted  for {}", count(*approved as usize, "permit")))?;
     if !not_proved.is_empty() {
         out.line("Not proved:")?;
     }

@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use anyhow::Result;
 use permitslip_core::{ApprovalRule, Authority, Role, Status, ToolPolicy};
-use permitslip_gate::{Active, Backlog, Gate, PolicyFile};
+use permitslip_gate::{Active, Backlog, Error, Gate, PolicyFile};
+use permitslip_relay::Anchor;
 use serde::Serialize;
 use serde_json::json;
 
@@ -17,6 +18,9 @@ use crate::screen::{Screen, count, span};
 
 /// How far a courier or another machine's clock may be off before it counts.
 const SLACK: Duration = Duration::from_mins(1);
+
+/// How far an anchor may lag before it counts, as in the example alerts.
+const ANCHOR_SLACK: Duration = Duration::from_mins(15);
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -69,7 +73,8 @@ impl Doctor {
         self.keys(&gate).await?;
         self.policy(&gate, &active).await?;
         self.approvers(&active);
-        self.backlogs(&gate).await
+        self.backlogs(&gate).await?;
+        self.anchors(&gate).await
     }
 
     async fn store(&mut self, gate: &Gate) -> Result<()> {
@@ -191,8 +196,64 @@ impl Doctor {
         Ok(())
     }
 
+    async fn anchors(&mut self, gate: &Gate) -> Result<()> {
+        let (own, known) = (Anchor::from_env("")?, gate.records().anchored().await?);
+        if own.is_empty() && known.is_empty() {
+            self.say(
+                "anchors",
+                Level::Ok,
+                "none is set, so a restored or rewritten store would not show",
+            );
+        }
+        for anchor in &own {
+            let noted = known.iter().find(|it| it.anchor == anchor.place());
+            let noted = noted.and_then(|it| it.last.as_ref()).map_or(0, |it| it.0.tree().size);
+            let (level, message) = held_against(gate, anchor, noted).await?;
+            self.say("anchors", level, message);
+        }
+        for state in &known {
+            let place = &state.anchor;
+            if own.iter().all(|anchor| anchor.place() != place) {
+                let message = format!(
+                    "{place} was not read, since this machine's relay.toml does not name it"
+                );
+                self.say("anchors", Level::Warn, message);
+            }
+            let lag = state.behind_since.map(|since| gate.now().since(since));
+            if let Some(lag) = lag.filter(|lag| *lag > ANCHOR_SLACK) {
+                let message =
+                    format!("{place} lags by {}; is `permitslip serve` running?", span(lag));
+                self.say("anchors", Level::Warn, message);
+            }
+        }
+        Ok(())
+    }
+
     fn say(&mut self, check: &'static str, level: Level, message: impl Into<String>) {
         self.0.push(Finding { check, level, message: message.into() });
+    }
+}
+
+/// Holds the store against an anchor that it believes to vouch for `noted` entries.
+async fn held_against(gate: &Gate, anchor: &Anchor, noted: u64) -> Result<(Level, String)> {
+    let (place, latest) = match anchor.latest().await {
+        Ok(latest) => (anchor.place(), latest),
+        Err(cause) => return Ok((Level::Fail, cause.to_string())),
+    };
+    let size = latest.as_ref().map_or(0, |it| it.tree().size);
+    if size < noted {
+        return Ok((Level::Fail, format!("{place} has lost its checkpoint of {noted} entries")));
+    }
+    let Some(latest) = latest else {
+        return Ok((
+            Level::Warn,
+            format!("{place} holds no checkpoint; see `permitslip audit anchor`"),
+        ));
+    };
+    match gate.records().check_against(&latest).await {
+        Ok(()) => Ok((Level::Ok, format!("{place} vouches for {size} entries"))),
+        Err(fault @ Error::Ledger { .. }) => Ok((Level::Fail, format!("against {place}, {fault}"))),
+        Err(error) => Err(error.into()),
     }
 }
 

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::merkle::{Frontier, Tree};
-use crate::{Body, Digest, Entry, KeyId, SecretKey, SignedEntry, Time, VoteError};
+use crate::{Body, Decimal, Digest, Entry, KeyId, SecretKey, SignedEntry, Time, VoteError};
 
 /// The end of the chain and of the Merkle tree: all that is needed to append.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -79,6 +79,22 @@ pub enum Fault {
     /// The engine decides its input otherwise.
     #[error("deciding its call again {0}")]
     OtherDecision(String),
+    /// Its decision names an engine that this version does not know.
+    #[error("it names engine {0}, which this version does not know; verify with a newer one")]
+    UnknownEngine(u32),
+    /// It is a permit that was decided as if less of a budget had been used.
+    #[error(
+        "it was decided as if {recorded} of a budget was used, and earlier permits held {total}"
+    )]
+    OtherUsage {
+        /// What its decision read.
+        recorded: Decimal,
+        /// What the permits before it add up to.
+        total: Decimal,
+    },
+    /// It opens a request that its policy would not.
+    #[error("it asks for votes under a rule or a deadline that the policy does not have")]
+    OtherRule,
     /// It is about a request that was not waiting.
     #[error("the request that it names was not open for it")]
     NoRequest,

@@ -1,16 +1,21 @@
 //! Erasing the texts of calls that have ended. Their entries stay, and so does their single use.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
-use permitslip_core::{Body, CallId, Time};
+use permitslip_core::{Body, CallId, Closed, Time};
 use serde::Serialize;
 
 use crate::admin::By;
-use crate::store::{Tx, calls, parsed};
-use crate::{Admin, Error, Filter, Result, protocol};
+use crate::store::calls::{self, CallRow, End};
+use crate::store::{Tx, parsed, requests};
+use crate::{Admin, Error, Filter, Refusal, Result, protocol};
 
 /// How many calls are erased in one transaction, which other calls wait for.
 const BATCH: usize = 100;
+
+/// After how long a call that waits only for its own caller counts as given up.
+const ABANDONED: Duration = Duration::from_hours(24);
 
 /// Whose arguments, facts, callers, reasons and results to erase.
 #[derive(Debug, Clone)]
@@ -83,9 +88,20 @@ impl Tx {
                 self.current_request(request).await?;
                 row = calls::by_id(&mut self.db, id).await?;
             }
-            if row.progress.end.is_none() {
+            if row.progress.end.is_none() && !self.is_abandoned(&row).await? {
                 unfinished.push(id);
             } else if row.salt().is_ok() {
+                // An abandoned call ends here. No text lies beside the first entry, as none may.
+                let (progress, entry) = (&mut row.progress, 0);
+                let never_ran = End::Refused { code: Refusal::WITHDRAWN.into(), entry };
+                progress.end.get_or_insert(
+                    progress.last_error.map_or(never_ran, |entry| End::Failed { entry }),
+                );
+                if progress.open.is_empty() {
+                    // They tell its amounts, and only a late report would need them.
+                    progress.holds = Default::default();
+                }
+                self.save_call(&row).await?;
                 texts += self.erase_call(id).await?;
                 calls.push(id);
             }
@@ -96,6 +112,23 @@ impl Tx {
             self.append(Body::Erasure { actor, calls, reason, texts }, None).await?;
         }
         Ok(Erased { erased, unfinished })
+    }
+
+    /// Whether nothing keeps a call from going on but that its caller is gone.
+    async fn is_abandoned(&mut self, row: &CallRow) -> Result<bool> {
+        if !row.progress.open.is_empty() || !self.active.authority().frozen().is_empty() {
+            return Ok(false);
+        }
+        let query = sqlx::query_scalar("SELECT max(time) FROM entries WHERE call_id = $1");
+        let last: Option<i64> = query.bind(row.id.to_string()).fetch_one(&mut self.db).await?;
+        let mut until = Time(last.unwrap_or_default()) + ABANDONED;
+        if let Some(id) = row.progress.request {
+            let request = requests::by_id(&mut self.db, id).await?;
+            if matches!(request.closed(), None | Some(Closed::Approved)) {
+                until = until.max(request.deadline + request.rule().valid_for);
+            }
+        }
+        Ok(until <= self.now)
     }
 
     /// Gives the number of entries whose texts it erased.

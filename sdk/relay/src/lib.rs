@@ -82,6 +82,12 @@ impl Relay {
         for to in &self.destinations {
             tasks.push(async move { gate.deliver(&Delivery { gate, inbox, to }).await }.boxed());
         }
+        // An anchor that was taken out of the settings must not lag for ever.
+        if self.anchors.is_empty()
+            && let Err(cause) = gate.expect_anchors(Vec::new()).await
+        {
+            tracing::warn!(%cause, "cannot forget earlier anchors");
+        }
         for anchor in &self.anchors {
             tasks.push(every(self.anchor_every, move || self.publish(gate, anchor)).boxed());
         }

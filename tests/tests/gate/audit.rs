@@ -1,7 +1,7 @@
 //! What an outsider's audit catches, and where it says the fault is.
 
 use permitslip::core::audit::Trust;
-use permitslip::core::{Body, CallId, Change, Fault, Status, VoteError};
+use permitslip::core::{Body, CallId, Change, Fault, Proof, Status, VoteError};
 use permitslip::gate::{Error, Report, Texts};
 
 use crate::desk::{Desk, POLICY, key, pay, policy_with, with_token};
@@ -197,6 +197,25 @@ async fn a_vote_that_its_approver_never_signed_is_located() {
     *signed = signed.vote.clone().sign(&key("lead"));
     let fault = Fault::Vote(VoteError::BadProof("clerk".into()));
     assert_eq!(desk.audit(&forger.bundle(), &[]), Err((index as u64, fault)));
+}
+
+#[tokio::test]
+async fn a_passkeys_or_the_inboxs_proof_of_another_vote_is_located() {
+    let desk = crate::kept::eventful(None).await;
+    for name in ["lead", "controller"] {
+        let mut forger = Forger::of(&desk).await;
+        let mut votes =
+            (0..).zip(&mut forger.pages).filter_map(|(index, page)| match &mut page.entry.body {
+                Body::Vote(signed) if signed.vote.approver == name => Some((index, signed)),
+                _ => None,
+            });
+        let (index, signed) = votes.next().unwrap();
+        assert!(!matches!(signed.proof, Proof::Ed25519(_)));
+        signed.vote.time.0 += 1;
+        signed.ballot = vec![signed.vote.digest()];
+        let fault = Fault::Vote(VoteError::BadProof(name.into()));
+        assert_eq!(desk.audit(&forger.bundle(), &[]), Err((index, fault)));
+    }
 }
 
 #[tokio::test]

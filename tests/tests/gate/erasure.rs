@@ -2,8 +2,9 @@
 
 use permitslip::core::{Caller, Choice};
 use permitslip::gate::{Advanced, Ask, Erase, Erased, Event, Report, Texts};
+use sqlx::{AssertSqlSafe, Connection, Row};
 
-use crate::desk::{Desk, HOUR, POLICY, key, pay, policy_with, run};
+use crate::desk::{Desk, HOUR, POLICY, key, pay, policy_with, run, with_token};
 
 async fn erase(desk: &Desk, which: Erase) -> Erased {
     desk.gate.admin("operator").erase(&which).await.unwrap()
@@ -14,7 +15,62 @@ fn ticket(step: u32, cents: u64, ticket: &str, user: &str) -> Ask {
     Ask::new(run("a"), &step.to_string(), "pay", &args, Caller::agent("payer").for_user(user))
 }
 
+/// Every text in every table, whichever tables there are.
+async fn stored_texts(desk: &Desk) -> String {
+    let (url, tables) = match &desk.setup.store {
+        url if url.contains("://") => {
+            (url.clone(), "SELECT tablename::text FROM pg_tables WHERE schemaname = 'public'")
+        }
+        file => (format!("sqlite://{file}"), "SELECT name FROM sqlite_schema WHERE type = 'table'"),
+    };
+    let (mut db, mut texts) = (sqlx::AnyConnection::connect(&url).await.unwrap(), String::new());
+    for table in sqlx::query_scalar::<_, String>(tables).fetch_all(&mut db).await.unwrap() {
+        let all = sqlx::query(AssertSqlSafe(format!("SELECT * FROM {table}")));
+        for row in all.fetch_all(&mut db).await.unwrap() {
+            texts.extend((0..row.len()).filter_map(|column| row.try_get::<String, _>(column).ok()));
+        }
+    }
+    texts
+}
+
 on_both_stores! {
+    async fn erasure_reaches_every_table(desk: policy_with("once_per = 'args.ticket'\nsummary = 'Pay {ticket}'")) {
+        let ask = ticket(1, 177, "first-ticket", "customer-7");
+        let first = desk.request(&ask).await;
+        let edited = desk.gate.amend(first, r#"{"cents":176,"ticket":"edited-ticket"}"#, "lead").await.unwrap().id;
+        desk.advance(edited, Event::Opened).await;
+        // No worker runs, so the vote stays in the outbox.
+        let vote = desk.cast(edited, "lead", &key("lead"), Choice::Approve, "a-reason").await;
+        let salt = desk.gate.vote(vote).await.unwrap().shown.unwrap().salt.to_string();
+        let attempt = desk.start(&with_token(&ask, &desk.token(edited).await)).await;
+        desk.finish(attempt, Report::Done, r#""a-result""#).await;
+
+        let secrets = ["first-ticket", "edited-ticket", "customer-7", "a-reason", "a-result", &salt];
+        let stored = stored_texts(desk).await;
+        assert!(secrets.iter().all(|secret| stored.contains(secret)));
+        assert_eq!(erase(desk, Erase::User("customer-7".into())).await.erased, 1);
+        let stored = stored_texts(desk).await;
+        for secret in secrets.into_iter().chain([r#""amount":"176""#]) {
+            assert!(!stored.contains(secret), "{secret}");
+        }
+    }
+
+    async fn a_call_whose_caller_is_gone_is_ended_and_erased_once_it_cannot_go_on(desk: POLICY) {
+        let approved = desk.approved(&pay(1, 77)).await;
+        desk.finish(desk.start(&pay(2, 10)).await, Report::Retry, "busy").await;
+        let erased = async || erase(desk, Erase::User("customer".into())).await.erased;
+        assert_eq!(erased().await, 0);
+        desk.skip(HOUR * 24);
+        assert_eq!(erased().await, 1);
+        desk.skip(HOUR);
+        desk.gate.admin("operator").set_frozen(None, true).await.unwrap();
+        assert_eq!(erased().await, 0);
+        desk.gate.admin("operator").set_frozen(None, false).await.unwrap();
+        assert_eq!(erased().await, 1);
+        assert_eq!(desk.says(&approved).await, "permitslip.withdrawn");
+        assert_eq!(desk.says(&pay(2, 10)).await, "failed: the reason has been erased");
+    }
+
     async fn an_erased_call_stays_spent_and_says_that_its_result_is_erased(desk: policy_with("once_per = 'args.ticket'")) {
         let ask = desk.approved(&ticket(1, 77, "t-1", "customer-7")).await;
         let attempt = desk.start(&ask).await;

@@ -83,6 +83,16 @@ on_both_stores! {
         assert_eq!(word(&worker.authorize(ask, &Known(Some("{}"))).await.unwrap()), "run");
     }
 
+    async fn a_vote_that_a_retired_record_key_attested_is_asked_for_again(desk: POLICY) {
+        let ask = pay(1, 77);
+        let first = desk.request(&ask).await;
+        desk.approve_signed_in(first, "controller").await;
+        desk.gate.admin("operator").rotate(Role::Record).await.unwrap();
+        let second = desk.request(&with_token(&ask, &desk.token(first).await)).await;
+        desk.approve_signed_in(second, "controller").await;
+        assert_eq!(desk.says(&with_token(&ask, &desk.token(second).await)).await, "run");
+    }
+
     async fn the_last_key_of_a_role_cannot_retire(desk: POLICY) {
         for key in desk.gate.records().active().await.unwrap().authority().keys() {
             let error = desk.gate.admin("operator").retire_key(key.id).await.unwrap_err();

@@ -3,7 +3,7 @@
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD as BASE64, Engine};
 use permitslip::core::{
     Account, Algorithm, Assertion, Attestation, CastVote, Choice, Credential, Digest, Passkey,
-    Proof, SignedVote, VoteError,
+    Proof, RequestId, SignedVote, VoteError,
 };
 use permitslip::gate::desk::{Ballot, Identity};
 use permitslip::gate::{Error, KeyFile};
@@ -11,7 +11,7 @@ use ring::digest::{SHA256, digest};
 use ring::signature::{Ed25519KeyPair, KeyPair};
 use serde_json::json;
 
-use crate::desk::{HOUR, MINUTE, POLICY, approver, key, pay, policy_with};
+use crate::desk::{Desk, HOUR, MINUTE, POLICY, approver, key, pay, policy_with};
 
 pub fn identity(subject: &str, name: &str, member_of: &[&str]) -> Identity {
     let account = Account { issuer: "https://sso.example".into(), subject: subject.into() };
@@ -42,6 +42,35 @@ fn answer(challenge: Digest) -> Assertion {
         authenticator_data: BASE64.encode(said),
         client_data: BASE64.encode(client),
         signature: BASE64.encode(signature),
+    }
+}
+
+impl Desk {
+    /// Enrols a passkey for an approver, and votes with it.
+    pub async fn approve_by_passkey(&self, request: RequestId, name: &str) {
+        let session = self.gate.enrol(&self.gate.invite(name).await.unwrap(), passkey()).await;
+        self.approve_in(&session.unwrap(), request).await;
+    }
+
+    /// Signs in through a provider, and votes on the inbox's word.
+    pub async fn approve_signed_in(&self, request: RequestId, name: &str) {
+        let session = self.gate.sign_in_as(identity(name, name, &["finance"])).await;
+        self.approve_in(&session.unwrap(), request).await;
+    }
+
+    async fn approve_in(&self, session: &str, request: RequestId) {
+        let person = self.gate.desk(session).await.unwrap().unwrap();
+        let (signer, time) = (person.signers()[0].id(), self.gate.now());
+        let ballot = Ballot {
+            requests: vec![request],
+            verdict: Choice::Approve,
+            reason: String::new(),
+            signer,
+            time,
+        };
+        let challenge = person.challenge(&ballot).await.unwrap();
+        let signed = (signer == passkey().id()).then(|| answer(challenge));
+        person.cast(&ballot, signed).await.unwrap().remove(0).unwrap();
     }
 }
 

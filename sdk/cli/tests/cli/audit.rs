@@ -1,13 +1,14 @@
 //! `permitslip audit`, with a folder and a real S3 server as anchors, and the manual's own verifier.
 
 use std::fs;
+use std::path::Path;
 use std::process::Command;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use permitslip_core::audit::Line;
 use permitslip_core::{SignedEntry, json};
 use permitslip_gate::{Authorized, NoFacts};
-use permitslip_tests::{S3Server, python};
+use permitslip_tests::{S3Server, python, python_says};
 use serde_json::Value;
 use signed_note::{Note, StandardVerifier, VerifierList};
 use tlog_tiles::{Checkpoint, Hash, check_record, check_tree, record_hash};
@@ -81,6 +82,8 @@ fn a_mistyped_or_spoilt_anchor_is_an_error() {
     assert!(
         site.run(&["ledger", "verify", "--anchor", "valut"]).failed(1).contains("no such folder")
     );
+    let empty = site.run(&["ledger", "verify", "--anchor", "vault"]).failed(1);
+    assert!(empty.contains("holds no checkpoint"), "{empty}");
     let ran = site.run(&["audit", "anchor", "--anchor", "valut", "--anchor", "vault"]);
     assert!(ran.code == 1 && ran.stdout.starts_with("vault vouches for"), "{ran:?}");
     site.write("vault/00000000000000000099.checkpoint", "hello");
@@ -152,8 +155,8 @@ fn an_s3_anchor_exposes_a_restored_store_and_takes_no_checkpoint_from_it() {
     );
 
     let refused = |folder: &Folder, words: &str| {
-        for command in [["audit", "anchor"], ["ledger", "verify"]] {
-            let (passed, said) = run(folder, &command);
+        for command in [&["audit", "anchor"][..], &["ledger", "verify"], &["doctor", "--json"]] {
+            let (passed, said) = run(folder, command);
             assert!(!passed && said.contains(words), "{said}");
         }
     };
@@ -208,4 +211,35 @@ fn the_manuals_python_script_verifies_a_permit_and_refuses_all_else() {
     let answer = site.runtime.block_on(site.gate.authorize::<Value>(brief, &NoFacts));
     let Ok(Authorized::Run(expired)) = answer else { panic!("{answer:?}") };
     assert!(verify(&json::text_of(expired.signed()), gate, "deploy", STAGING).contains("expired"));
+}
+
+/// The contents of a page's code blocks in one language.
+fn blocks<'a>(page: &'a str, language: &'a str) -> impl Iterator<Item = &'a str> {
+    page.split("```").filter_map(move |block| block.strip_prefix(language)?.strip_prefix('\n'))
+}
+
+#[test]
+fn the_manuals_commands_and_settings_work_as_they_stand() {
+    let (site, page) = (busy_site(), include_str!("../../../../docs/auditing.md"));
+    let programs = Path::new(env!("CARGO_BIN_EXE_permitslip")).parent().unwrap();
+    let mut shell = Command::new("/bin/sh");
+    shell.env_clear().env("PATH", format!("{}:/usr/bin:/bin", programs.display()));
+    shell.env("USER", "operator").current_dir(site.path());
+    let output = shell.arg("-ec").arg(blocks(page, "sh").collect::<String>()).output().unwrap();
+    assert!(output.status.success(), "{output:?}");
+    let said = String::from_utf8(output.stdout).unwrap();
+    for words in ["Decided again  4 of 4", "Decided again  2 of 2", "Calls erased: 2.", "retired"] {
+        assert!(said.contains(words), "{words}\n{said}");
+    }
+    let relay = permitslip_relay::Relay::parse(blocks(page, "toml").next().unwrap()).unwrap();
+    assert_eq!(relay.anchors().len(), 2);
+}
+
+#[test]
+fn the_formats_page_follows_the_kept_bundle() {
+    let program = blocks(include_str!("../../../../docs/formats.md"), "python").next().unwrap();
+    let kept = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/evidence");
+    let (bundle, keys) = (format!("{kept}/bundle.jsonl"), format!("{kept}/keys/trusted.pub"));
+    let audit = Folder::new().run(&["audit", "verify", &bundle, "--keys", &keys, "--json"]).json();
+    assert_eq!(python_says(program, &[&bundle]), audit["size"]);
 }

@@ -100,3 +100,26 @@ fn doctor_fails_on_a_wrong_clock_a_missing_key_and_a_quorum_out_of_reach() {
     assert_eq!(findings, ["fail clock", "fail keys", "fail approvers"]);
     assert_eq!(code, 1);
 }
+
+#[test]
+fn doctor_says_when_an_anchor_is_down_empty_behind_or_has_lost_a_checkpoint() {
+    let site = Site::new(POLICY);
+    let (vault, finding) = (site.path().join("vault"), |it: &str| vec![format!("{it} anchors")]);
+    site.write(".permitslip/relay.toml", "anchors = ['vault']");
+    assert_eq!(doctor(&site), (1, finding("fail")));
+    fs::create_dir(&vault).unwrap();
+    assert_eq!(doctor(&site), (0, finding("warn")));
+    site.run(&["audit", "anchor"]).ok();
+    site.call(site.ask(STAGING)).unwrap();
+    assert_eq!(doctor(&site), (0, vec![]));
+
+    let store = site.path().join(".permitslip/store.db").display().to_string();
+    site.runtime.block_on(async {
+        let mut db = <sqlx::SqliteConnection as sqlx::Connection>::connect(&store).await.unwrap();
+        sqlx::query("UPDATE entries SET time = time - 3600000").execute(&mut db).await.unwrap();
+    });
+    assert!(site.run(&["doctor"]).ok().contains("vault lags by 1h"));
+    site.run(&["audit", "anchor"]).ok();
+    fs::remove_dir_all(&vault).and_then(|()| fs::create_dir(&vault)).unwrap();
+    assert_eq!(doctor(&site), (1, finding("fail")));
+}

@@ -1,24 +1,27 @@
 //! The course of each call: its request, its votes, its permits and its end.
 
 use std::collections::HashMap;
-use std::io::{self, Read, Seek, Write};
+use std::io::{Read, Seek, Write};
 
-use super::once::Once;
 use super::replay::Replay;
+use super::tally::{Draw, Tally};
 use crate::{
-    ApprovalRule, Authority, Body, CallId, Caller, Choice, Closed, Fate, Fault, Grant, Poll,
-    RequestId, SignedVote, Status, Subject, Time,
+    ApprovalRule, Authority, Body, CallId, Caller, Choice, Closed, Fate, Fault, Grant, Passport,
+    Poll, RequestId, SignedVote, Status, Subject, Time,
 };
 
-pub(super) struct Calls<S> {
+#[derive(Default)]
+pub(super) struct Calls {
     open: HashMap<CallId, Open>,
-    once: Once<S>,
+    /// How many permits were given while an earlier attempt had not reported.
+    pub repeated: u64,
 }
 
 /// A call that may still get a permit.
 #[derive(Default)]
 struct Open {
     attempts: u32,
+    unreported: u32,
     redeemed: u32,
     /// Since an approver's edit, the rule that the call was under before it.
     floor: Option<Box<ApprovalRule>>,
@@ -37,33 +40,31 @@ struct Request {
     closed: Option<Closed>,
 }
 
-impl<S: Read + Write + Seek> Calls<S> {
-    pub fn new(scratch: S) -> Self {
-        Self { open: HashMap::new(), once: Once::new(scratch) }
-    }
-
-    pub fn follow(&mut self, replay: &Replay, authority: &Authority) -> Result<(), Fault> {
+impl Calls {
+    pub fn follow<S: Read + Write + Seek>(
+        &mut self,
+        replay: &Replay,
+        authority: &Authority,
+        tally: &mut Tally<S>,
+    ) -> Result<(), Fault> {
         let entry = &replay.entry;
+        if let Body::Erasure { calls, .. } = &entry.body {
+            let abandoned = calls.iter().filter(|id| self.open.remove(id).is_some());
+            abandoned.for_each(|&id| tally.note(entry.index, Draw::of_call(id, false)));
+        }
         let Some(id) = entry.body.call() else { return Ok(()) };
         let mut call = self.open.remove(&id).unwrap_or_default();
         let is_first = call.attempts == 0;
+        self.repeated += u64::from(matches!(entry.body, Body::Permit(_)) && call.unreported > 0);
         let ended = call.follow(replay, authority)?;
         if is_first && (ended || call.attempts > 0) {
-            self.once.note(id, entry.index, !ended);
+            tally.note(entry.index, Draw::of_call(id, !ended));
         }
         // A late report finds its call ended, and must not open it again.
         if !ended && (call.attempts > 0 || call.request.is_some()) {
             self.open.insert(id, call);
         }
         Ok(())
-    }
-
-    pub fn flush(&mut self) -> io::Result<()> {
-        self.once.flush()
-    }
-
-    pub fn first_permit_after_end(self) -> io::Result<Option<u64>> {
-        self.once.first_repeat()
     }
 }
 
@@ -75,10 +76,14 @@ impl Open {
             Body::Permit(grant) => self.permit(grant, replay, authority)?,
             Body::Escalation { deadline, decision, request, rule }
             | Body::Amendment { deadline, decision, request, rule, .. } => {
+                let mut latest = now + rule.within;
                 if let Body::Amendment { actor, replaces, .. } = &replay.entry.body {
                     let old = self.request(*replaces)?;
                     old.poll(authority, now).admits(actor)?;
-                    self.floor = Some(old.rule.clone().into());
+                    (latest, self.floor) = (old.deadline, Some(old.rule.clone().into()));
+                }
+                if *deadline > latest || !self.may_ask_under(rule, replay) {
+                    return Err(Fault::OtherRule);
                 }
                 self.check_floor(replay)?;
                 self.request = Some(Box::new(Request {
@@ -102,12 +107,15 @@ impl Open {
                 return Ok(signed.vote.verdict == Choice::Reject);
             }
             Body::Closure { request, state: state @ (Closed::Approved | Closed::Void), .. } => {
-                if let Ok(request) = self.request(*request) {
+                if let Ok(request) = self.request(*request)
+                    && request.closed != Some(Closed::Void)
+                {
                     request.closed = Some(*state);
                 }
             }
             Body::Denial(decided) => return Ok(decided.code != "permitslip.token_invalid"),
             Body::Outcome { fate, .. } => {
+                self.unreported = self.unreported.saturating_sub((*fate != Fate::Unknown).into());
                 return Ok(!matches!(fate, Fate::NoEffect | Fate::Unknown));
             }
             Body::Redemption { attempt, .. } => {
@@ -132,6 +140,7 @@ impl Open {
     ) -> Result<(), Fault> {
         let (decided, now) = (&grant.decision, replay.entry.time);
         self.attempts += 1;
+        self.unreported += 1;
         if grant.approved_for.attempt != self.attempts {
             return Err(Fault::PermitAfterEnd);
         }
@@ -145,8 +154,13 @@ impl Open {
             let observed = policy.observed() && self.floor.is_none();
             return if observed { Ok(()) } else { Err(Fault::Forbidden("the tool was enforced")) };
         }
-        if decided.passport.is_none_or(|it| it.status != Status::Active) {
-            return Err(Fault::Forbidden("the agent had no active passport"));
+        let is_usable = |it: &Passport| {
+            it.admits(&decided.subject.tool) && it.expires().is_none_or(|expiry| now < expiry)
+        };
+        if decided.passport.is_none_or(|it| it.status != Status::Active)
+            || !replay.passport.as_ref().is_some_and(is_usable)
+        {
+            return Err(Fault::Forbidden("the agent had no active passport for the tool"));
         }
         let approval = match (decided.code.as_str(), &grant.approval) {
             ("oap.allowed", None) if self.floor.is_none() => return Ok(()),
@@ -154,9 +168,10 @@ impl Open {
             _ => return Err(Fault::Forbidden("the call was neither allowed nor approved")),
         };
         let request = self.request(approval.request)?;
-        let least = policy.approval().unwrap_or(&request.rule);
-        let rule = replay.decide()?.unwrap_or_else(|| request.rule.stricter(least));
-        let poll = Poll { subject: &decided.subject, rule: &rule, ..request.poll(authority, now) };
+        let rule = replay.decide()?.and_then(|it| it.rule).unwrap_or_else(|| request.rule.clone());
+        let caller = replay.disclosure().map_or(&request.caller, |it| &it.caller);
+        let poll =
+            Poll { subject: &decided.subject, caller, rule: &rule, ..request.poll(authority, now) };
         let named = request.votes.iter().filter(|it| approval.votes.contains(&it.vote.digest()));
         let named: Vec<_> = named.cloned().collect();
         if poll.quorum(&named).is_none() {
@@ -168,6 +183,16 @@ impl Open {
         match request.closed {
             Some(Closed::Approved) if now < request.deadline + request.rule.valid_for => Ok(()),
             _ => Err(Fault::Forbidden("its approval was void or had expired")),
+        }
+    }
+
+    /// Whether the policy has this rule. That can be told even of a call whose texts are missing.
+    fn may_ask_under(&self, rule: &ApprovalRule, replay: &Replay) -> bool {
+        let mut own =
+            replay.policy.iter().flat_map(|it| it.approval().into_iter().chain(it.tiers()));
+        match self.floor.as_deref() {
+            Some(floor) => rule == floor || own.any(|it| it.stricter(floor) == *rule),
+            None => own.any(|it| it == rule),
         }
     }
 

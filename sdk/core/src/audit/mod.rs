@@ -1,7 +1,8 @@
 //! The audit of a ledger, from public keys alone.
 //!
 //! It checks every signature and link, the checkpoints, each vote and quorum, and that no call was
-//! permitted after its end. It decides each call again, and says what it could not prove.
+//! permitted after its end. It decides each call again, adds up budgets and `once_per` keys, and
+//! says what it could not prove.
 //!
 //! Lines are taken a page at a time. Reading them, their signatures and their decisions are spread
 //! over all cores; only what depends on the entries before is done in order.
@@ -10,9 +11,10 @@ mod batch;
 mod bundle;
 mod calls;
 mod documents;
-mod once;
+mod holds;
 mod replay;
 mod report;
+mod tally;
 
 use std::collections::BTreeMap;
 use std::io::{self, Read, Seek, Write};
@@ -26,7 +28,9 @@ use self::batch::Signed;
 use self::bundle::{Item, Parsed};
 use self::calls::Calls;
 use self::documents::Documents;
+use self::holds::{Holds, Move};
 use self::replay::Replay;
+use self::tally::Tally;
 use crate::merkle::Tree;
 use crate::{Authority, Body, Checkpoint, Fault, Head, KeyId, PublicKey};
 
@@ -78,7 +82,9 @@ pub struct Auditor<S> {
     ahead: BTreeMap<u64, Vec<(Checkpoint, bool)>>,
     partial: bool,
     documents: Documents,
-    calls: Calls<S>,
+    calls: Calls,
+    holds: Holds,
+    tally: Tally<S>,
     audit: Audit,
 }
 
@@ -90,7 +96,8 @@ struct Deferred {
 }
 
 impl<S: Read + Write + Seek> Auditor<S> {
-    /// Starts before the first entry. `scratch` is an empty file, which gets 25 bytes for each call.
+    /// Starts before the first entry. `scratch` is an empty file, which gets 73 bytes for each call
+    /// and each thing that it reserves.
     pub fn new(trust: Trust, scratch: S) -> Self {
         let mut auditor = Self {
             authority: Authority::trusting(&trust.keys),
@@ -101,7 +108,9 @@ impl<S: Read + Write + Seek> Auditor<S> {
             ahead: BTreeMap::new(),
             partial: trust.partial,
             documents: Documents::default(),
-            calls: Calls::new(scratch),
+            calls: Calls::default(),
+            holds: Holds::default(),
+            tally: Tally::new(scratch),
             audit: Audit::default(),
         };
         trust.anchored.into_iter().for_each(|checkpoint| auditor.expect(checkpoint, true));
@@ -125,12 +134,13 @@ impl<S: Read + Write + Seek> Auditor<S> {
         if let Some((&size, _)) = owed {
             return Err(self.fault(Fault::Cut(size)));
         }
-        if let Some(index) = self.calls.first_permit_after_end()? {
-            return Err(AuditError::Entry { index, fault: Fault::PermitAfterEnd });
+        if let Some((index, fault)) = self.tally.first_fault()? {
+            return Err(AuditError::Entry { index, fault });
         }
         let last = self.ahead.keys().next_back().filter(|_| self.excerpt.is_none());
         let beyond = last.map_or(0, |size| size.saturating_sub(tree.size));
-        Ok(Audit { size: tree.size, root: tree.root, beyond, ..self.audit })
+        let repeated = self.calls.repeated;
+        Ok(Audit { size: tree.size, root: tree.root, beyond, repeated, ..self.audit })
     }
 
     fn expect(&mut self, checkpoint: Checkpoint, anchored: bool) {
@@ -139,7 +149,7 @@ impl<S: Read + Write + Seek> Auditor<S> {
 
     fn check_items(&mut self, items: Vec<Result<Item, Fault>>) -> Result<(), AuditError> {
         let mut deferred = Vec::with_capacity(items.len());
-        let in_order = items.into_iter().try_for_each(|item| {
+        let in_order: Result<(), AuditError> = items.into_iter().try_for_each(|item| {
             match item.map_err(|fault| self.fault(fault))? {
                 Item::Checkpoint(checkpoint) => self.expect(checkpoint, false),
                 Item::Policy(policy) => self.documents.add_policy(policy),
@@ -149,9 +159,12 @@ impl<S: Read + Write + Seek> Auditor<S> {
             Ok(())
         });
         // These lie at or before whatever stopped the walk, and a changed entry explains the rest.
-        let first = deferred.par_chunks(BATCH).find_map_first(|batch| check_deferred(batch).err());
-        first.map_or(in_order, Err)?;
-        Ok(self.calls.flush()?)
+        let batches: Vec<_> = deferred.into_par_iter().chunks(BATCH).map(check_deferred).collect();
+        for moves in batches {
+            moves?.into_iter().for_each(|next| self.holds.follow(next, &mut self.tally));
+        }
+        in_order?;
+        Ok(self.tally.flush()?)
     }
 
     fn take(&mut self, parsed: Parsed, deferred: &mut Vec<Deferred>) -> Result<(), AuditError> {
@@ -200,7 +213,7 @@ impl<S: Read + Write + Seek> Auditor<S> {
         if self.audit.call.is_some_and(|own| entry.body.call().is_some_and(|call| call != own)) {
             return Err(Fault::Unreadable("it is about another call than the proof".into()));
         }
-        self.audit.count(&entry.body, detail.as_ref());
+        self.audit.count(&entry, detail.as_ref());
         if let Body::Change(changed) = entry.body {
             if self.excerpt.is_none() {
                 self.documents.follow(&changed.to, &self.authority)?;
@@ -209,8 +222,8 @@ impl<S: Read + Write + Seek> Auditor<S> {
             return Ok(None);
         }
         let replay = self.documents.replay(entry, detail, &self.authority)?;
-        self.calls.follow(&replay, &self.authority)?;
-        Ok(Some(replay).filter(|it| it.disclosure().is_some()))
+        self.calls.follow(&replay, &self.authority, &mut self.tally)?;
+        Ok(Some(replay))
     }
 
     /// Holds the checkpoints of this size against the tree that the entries give.
@@ -235,13 +248,18 @@ impl<S: Read + Write + Seek> Auditor<S> {
     }
 }
 
-fn check_deferred(entries: &[Deferred]) -> Result<(), AuditError> {
+fn check_deferred(entries: Vec<Deferred>) -> Result<Vec<Move>, AuditError> {
     let all_signed = batch::verify(entries.iter().map(|it| &it.signed));
-    entries.iter().try_for_each(|Deferred { index, signed, replay }| {
-        let at = |fault| AuditError::Entry { index: *index, fault };
+    let mut moves = Vec::with_capacity(entries.len());
+    for Deferred { index, signed, replay } in entries {
+        let at = |fault| AuditError::Entry { index, fault };
         if !all_signed && !signed.key.signed(&signed.hash.0, &signed.sig) {
             return Err(at(Fault::BadSignature));
         }
-        replay.iter().try_for_each(|replay| replay.decide().map(drop)).map_err(at)
-    })
+        if let Some(replay) = replay {
+            let again = replay.decide().map_err(at)?;
+            moves.extend(Move::of(&replay.entry, again.map(|it| it.draws)));
+        }
+    }
+    Ok(moves)
 }

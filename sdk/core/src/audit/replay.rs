@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use super::holds;
+use super::tally::Draw;
 use crate::{
     ApprovalRule, Body, Decided, Detail, Disclosure, ENGINE, Entry, Fault, Input, Passport,
     Standing, ToolPolicy, Verdict, screen,
@@ -15,6 +17,14 @@ pub(super) struct Replay {
     pub passport: Option<Passport>,
 }
 
+/// What follows from a decision that was made again.
+pub(super) struct Again {
+    /// The rule that approvals must meet.
+    pub rule: Option<ApprovalRule>,
+    /// What a permit draws on.
+    pub draws: Vec<Draw>,
+}
+
 impl Replay {
     pub fn disclosure(&self) -> Option<&Disclosure> {
         match &self.detail {
@@ -23,10 +33,13 @@ impl Replay {
         }
     }
 
-    /// Checks that the engine decides as recorded, and gives the rule that approvals must meet.
-    /// Passes what cannot be decided again; [`super::Audit`] counts those.
-    pub fn decide(&self) -> Result<Option<ApprovalRule>, Fault> {
+    /// Checks that the engine decides as recorded. Gives nothing for what cannot be decided again;
+    /// [`super::Audit`] counts those.
+    pub fn decide(&self) -> Result<Option<Again>, Fault> {
         let body = &self.entry.body;
+        if let Some(newer) = body.decision().filter(|it| !(1..=ENGINE).contains(&it.engine)) {
+            return Err(Fault::UnknownEngine(newer.engine));
+        }
         let (Some(decided), Some(shown)) = (body.decision(), self.disclosure()) else {
             return Ok(None);
         };
@@ -48,7 +61,8 @@ impl Replay {
             Body::Permit(_) => observed || decision.verdict == Verdict::Allow,
             Body::Escalation { rule, .. } | Body::Amendment { rule, .. } => {
                 decision.approval.as_ref() == Some(rule)
-                    && shown.reading.summary == screened.ok().and_then(|it| it.summary(usage))
+                    && shown.reading.summary
+                        == screened.as_ref().ok().and_then(|it| it.summary(usage))
             }
             _ => decision.verdict == Verdict::Deny,
         };
@@ -59,7 +73,13 @@ impl Replay {
         } else if *runs != shown.args {
             Err(Fault::OtherDecision("lets other arguments run".into()))
         } else {
-            Ok(decision.approval)
+            let draws = match body {
+                Body::Permit(grant) => {
+                    holds::draws(grant, shown, screened.as_ref().ok(), input.now)
+                }
+                _ => Vec::new(),
+            };
+            Ok(Some(Again { rule: decision.approval, draws }))
         }
     }
 

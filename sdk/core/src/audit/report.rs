@@ -1,9 +1,14 @@
 //! What an audit proved, and what it did not.
 
+use std::time::Duration;
+
 use serde::Serialize;
 
 use super::replay::is_the_gates_own;
-use crate::{Body, CallId, Detail, Digest, ENGINE};
+use crate::{Body, CallId, Detail, Digest, ENGINE, Entry, Time};
+
+/// How far the clocks of a deployment's machines may be apart.
+const SKEW: Duration = Duration::from_mins(1);
 
 /// The result of an audit that found no fault.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
@@ -35,6 +40,12 @@ pub struct Audit {
     pub approved: u64,
     /// Permits of a tool in observe mode, which ran whatever was decided.
     pub not_enforced: u64,
+    /// Permits that were given while an earlier attempt of their call had not reported.
+    pub repeated: u64,
+    /// Entries that are dated over a minute before an entry that precedes them.
+    pub backdated: u64,
+    /// The latest time of any entry.
+    pub latest: Option<Time>,
     /// Votes that rest on the inbox's word, and not on a key of the voter's own.
     pub attested_votes: u64,
     /// Entries that hash texts: arguments, results or reasons.
@@ -59,7 +70,15 @@ impl Audit {
             (self.undisclosed, "Decisions not made again, since their input is missing"),
             (self.other_engine, "Decisions not made again, since another engine version made them"),
             (self.missing_texts - unexplained, "Entries whose texts were erased on record"),
-            (unexplained, "Entries whose texts were left out, with no erasure on record"),
+            (
+                unexplained,
+                match self.call {
+                    Some(_) => "Entries whose texts were erased or left out",
+                    None => "Entries whose texts were left out, with no erasure on record",
+                },
+            ),
+            (self.backdated, "Entries dated before an earlier one, so that a clock was wrong"),
+            (self.repeated, "Attempts that rest on their tool's word that repeating is safe"),
             (self.attested_votes, "Votes that rest on the inbox's word for who signed in"),
             (self.not_enforced, "Calls that ran in observe mode, whatever was decided"),
         ];
@@ -77,7 +96,9 @@ impl Audit {
             .collect()
     }
 
-    pub(super) fn count(&mut self, body: &Body, detail: Option<&Detail>) {
+    pub(super) fn count(&mut self, Entry { body, time, .. }: &Entry, detail: Option<&Detail>) {
+        self.backdated += u64::from(self.latest.is_some_and(|latest| *time + SKEW < latest));
+        self.latest = self.latest.max(Some(*time));
         self.entries += 1;
         let has_texts = body.decision().is_some() || body.text_hash().is_some();
         self.texts += u64::from(has_texts);

@@ -1,0 +1,142 @@
+//! A store, a bundle and their keys that this version made, and that every later one must read.
+//!
+//! `PERMITSLIP_RECORD=1 cargo test --workspace --test gate kept` writes them anew.
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use permitslip::core::{Checkpoint, Choice, Role, Time};
+use permitslip::gate::{Ask, Erase, Report, Setup, Texts};
+use sqlx::Connection;
+
+use crate::desk::{Desk, HOUR, customer, key, policy_with, run, with_token};
+
+/// The year 2100. A clock can only skip forward, and in the kept store a request must still wait.
+const THEN: Time = Time(4_102_444_800_000);
+
+/// Key files lie in the repository under another ending, which no key folder is searched for.
+const KEY_ENDING: &str = "test-key";
+
+fn ticket(step: u32, cents: u64, ticket: u32) -> Ask {
+    let args = format!(r#"{{"cents":{cents},"ticket":"größe-{ticket}"}}"#);
+    Ask::new(run("a"), &step.to_string(), "pay", &args, customer())
+}
+
+/// Writes every kind of entry but a redemption, and every kind of proof.
+pub async fn eventful(url: Option<String>) -> Desk {
+    let desk = Desk::open(url, &policy_with("once_per = 'args.ticket'\napproval.quorum = 3")).await;
+    desk.skip(THEN.since(desk.gate.now()));
+    desk.finish(desk.start(&ticket(1, 10, 1)).await, Report::Done, "1").await;
+    assert_eq!(desk.says(&ticket(2, 10, 1)).await, "done 1");
+    assert_eq!(desk.says(&ticket(3, 901, 3)).await, "oap.policy_denied");
+
+    let first = desk.request(&ticket(4, 850, 4)).await;
+    let edited = desk.gate.amend(first, r#"{"cents":800,"ticket":"größe-4"}"#, "lead").await;
+    let request = edited.unwrap().id;
+    desk.approve(request, "clerk").await.unwrap();
+    desk.approve_by_passkey(request, "lead").await;
+    desk.approve_signed_in(request, "controller").await;
+    let attempt = desk.start(&with_token(&ticket(4, 850, 4), &desk.token(request).await)).await;
+    desk.finish(attempt, Report::Done, "4").await;
+
+    let admin = desk.gate.admin("operator");
+    for role in [Role::Registry, Role::Gate, Role::Record, Role::Token] {
+        admin.rotate(role).await.unwrap();
+    }
+    let rejected = desk.request(&ticket(5, 60, 5)).await;
+    let vote = desk.cast(rejected, "lead", &key("lead"), Choice::Reject, "not ours").await;
+    desk.gate.vote(vote).await.unwrap();
+    let lost = desk.start(&ticket(6, 20, 6)).await.call;
+    desk.gate.settle(&ticket(6, 20, 6), "it timed out").await.unwrap();
+    desk.gate.resolve(lost, true, "on-call", "the bank lists it").await.unwrap();
+    admin.erase(&Erase::Call(lost)).await.unwrap();
+    desk.approve(desk.request(&ticket(7, 70, 7)).await, "lead").await.unwrap();
+    desk
+}
+
+async fn write(folder: &Path) {
+    let desk = eventful(None).await;
+    if folder.exists() {
+        fs::remove_dir_all(folder).unwrap();
+    }
+    fs::create_dir_all(folder.join("keys")).unwrap();
+    copy_keys(&desk.setup.keys, "key", &folder.join("keys"), KEY_ENDING);
+    fs::write(folder.join("checkpoint"), desk.checkpoint().await.to_string()).unwrap();
+    let bundle = desk.export(Texts::Included).await.join("\n") + "\n";
+    fs::write(folder.join("bundle.jsonl"), bundle).unwrap();
+    let mut db = sqlx::SqliteConnection::connect(&desk.setup.store).await.unwrap();
+    let copy = sqlx::query("VACUUM INTO $1").bind(folder.join("store.db").display().to_string());
+    copy.execute(&mut db).await.unwrap();
+}
+
+fn copy_keys(from: &Path, old_ending: &str, to: &Path, new_ending: &str) {
+    fs::copy(from.join("trusted.pub"), to.join("trusted.pub")).unwrap();
+    let files = fs::read_dir(from).unwrap().map(|file| file.unwrap().path());
+    for file in files.filter(|file| file.extension().is_some_and(|it| it == old_ending)) {
+        let copy = to.join(file.file_name().unwrap()).with_extension(new_ending);
+        fs::copy(file, &copy).unwrap();
+        fs::set_permissions(copy, fs::Permissions::from_mode(0o600)).unwrap();
+    }
+}
+
+/// Works on a copy, since opening a store may migrate it.
+async fn open(kept: &Path) -> Desk {
+    let folder = tempfile::tempdir().unwrap();
+    let setup = Setup::in_project(&folder);
+    fs::create_dir_all(&setup.keys).unwrap();
+    copy_keys(&kept.join("keys"), KEY_ENDING, &setup.keys, "key");
+    fs::copy(kept.join("store.db"), &setup.store).unwrap();
+    setup.clock.skip((THEN + HOUR).since(setup.clock.now()));
+    Desk { gate: setup.connect().await.unwrap(), setup, folder }
+}
+
+async fn check(kept: &Path) {
+    let (desk, read) = (open(kept).await, |name| fs::read_to_string(kept.join(name)).unwrap());
+    let anchored: Vec<Checkpoint> = vec![read("checkpoint").parse().unwrap()];
+    let bundle: Vec<_> = read("bundle.jsonl").lines().map(String::from).collect();
+    let audit = desk.audit(&bundle, &anchored).unwrap();
+    assert_eq!((audit.anchored, audit.decided_again, audit.approved), (audit.size, 7, 1));
+    assert_eq!(
+        audit.not_proved(),
+        [
+            "Decisions not made again, since their input is missing: 1.",
+            "Entries whose texts were erased on record: 3.",
+            "Votes that rest on the inbox's word for who signed in: 1.",
+        ]
+    );
+    assert_eq!(desk.gate.records().audit(anchored, |_, _| {}).await.unwrap(), audit);
+
+    for (ask, answer) in [
+        (ticket(1, 10, 1), "done 1"),
+        (ticket(4, 850, 4), "done 4"),
+        (ticket(5, 60, 5), "permitslip.rejected"),
+        (ticket(6, 20, 6), "done Unreported"),
+        (ticket(8, 11, 1), "permitslip.conflict"),
+        (ticket(9, 171, 9), "oap.limit_exceeded"),
+    ] {
+        assert_eq!(desk.says(&ask).await, answer);
+    }
+    let waiting = desk.request(&ticket(7, 70, 7)).await;
+    for name in ["clerk", "on-call"] {
+        desk.approve(waiting, name).await.unwrap();
+    }
+    assert_eq!(desk.says(&with_token(&ticket(7, 70, 7), &desk.token(waiting).await)).await, "run");
+    desk.gate.records().verify().await.unwrap();
+}
+
+#[tokio::test]
+async fn the_kept_bundle_verifies_and_the_kept_store_goes_on() {
+    let kept = PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("evidence");
+    if std::env::var_os("PERMITSLIP_RECORD").is_some() {
+        write(&kept).await;
+    }
+    check(&kept).await;
+}
+
+#[tokio::test]
+async fn what_is_written_today_passes_the_same_check() {
+    let folder = tempfile::tempdir().unwrap();
+    write(&folder.path().join("evidence")).await;
+    check(&folder.path().join("evidence")).await;
+}

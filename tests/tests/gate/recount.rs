@@ -1,0 +1,142 @@
+//! What an audit works out for itself, in place of believing the store or a worker's key.
+
+use std::time::Duration;
+
+use permitslip::core::{Body, Closed, Fault, Time};
+use permitslip::gate::{Ask, Error, Report, Texts};
+
+use crate::desk::{Desk, HOUR, POLICY, customer, idempotent, pay, policy_with, run};
+use crate::forger::Forger;
+
+/// The fault of the ledger's last entry.
+async fn last_fault(desk: &Desk) -> Fault {
+    let records = desk.gate.records();
+    let Err(Error::Ledger { index, fault }) = records.verify().await else { panic!("it passes") };
+    assert_eq!(index + 1, records.head().await.unwrap().size());
+    fault
+}
+
+async fn approved_desk(more: &str) -> Desk {
+    let desk = Desk::open(None, &policy_with(more)).await;
+    desk.start(&desk.approved(&pay(1, 77)).await).await;
+    desk
+}
+
+#[tokio::test]
+async fn a_budget_that_the_store_forgot_is_located() {
+    let desk = Desk::open(None, POLICY).await;
+    desk.finish(desk.start(&pay(1, 40)).await, Report::Done, "1").await;
+    desk.finish(desk.start(&pay(2, 30)).await, Report::Declined, "closed").await;
+    desk.start(&pay(3, 2)).await;
+    desk.sql("UPDATE budgets SET total = '41'").await;
+    let desk = Desk { gate: desk.setup.connect().await.unwrap(), ..desk };
+    desk.start(&pay(4, 1)).await;
+    assert_eq!(
+        last_fault(&desk).await,
+        Fault::OtherUsage { recorded: 41.into(), total: 42.into() }
+    );
+}
+
+#[tokio::test]
+async fn a_key_or_a_call_that_the_store_forgot_is_located() {
+    let ask = |step| Ask::new(run("a"), step, "pay", r#"{"cents":1,"ticket":"t"}"#, customer());
+    for (policy, sql, step, fault) in [
+        (POLICY.into(), "DELETE FROM calls", "1", Fault::PermitAfterEnd),
+        (
+            policy_with("once_per = 'args.ticket'"),
+            "DELETE FROM claims",
+            "2",
+            Fault::Forbidden("another call held its `once_per` key"),
+        ),
+    ] {
+        let desk = Desk::open(None, &policy).await;
+        desk.finish(desk.start(&ask("1")).await, Report::Done, "1").await;
+        desk.sql(sql).await;
+        let desk = Desk { gate: desk.setup.connect().await.unwrap(), ..desk };
+        desk.start(&ask(step)).await;
+        assert_eq!(last_fault(&desk).await, fault);
+    }
+}
+
+#[tokio::test]
+async fn windows_that_pass_and_counters_that_share_a_scope_raise_no_false_alarm() {
+    let counters = "counters.one = { sum = 'cents', window = 'hour', scope = 'both' }
+                    counters.other = { window = 'hour', scope = 'both' }";
+    let desk = Desk::open(None, &policy_with(counters)).await;
+    let (first, again) = (desk.start(&idempotent(pay(0, 9))).await, idempotent(pay(0, 9)));
+    for step in 1..5 {
+        desk.finish(desk.start(&pay(step, 10)).await, Report::Done, "1").await;
+        desk.skip(HOUR * 2 / 3);
+        if step == 1 {
+            desk.finish(desk.start(&again).await, Report::Retry, "busy").await;
+        } else if step == 3 {
+            desk.finish(first, Report::Retry, "busy").await;
+        }
+    }
+    desk.start(&again).await;
+    let audit = desk.audit(&desk.export(Texts::Included).await, &[desk.checkpoint().await]);
+    assert_eq!(
+        audit.unwrap().not_proved(),
+        ["Attempts that rest on their tool's word that repeating is safe: 1."]
+    );
+}
+
+#[tokio::test]
+async fn a_request_under_a_laxer_rule_is_located_even_without_arguments() {
+    let desk = approved_desk("approval.group = 'finance'").await;
+    let forgeries: [fn(&mut permitslip::core::ApprovalRule, &mut Time); 3] = [
+        |rule, _| rule.group = None,
+        |rule, _| rule.self_approval = true,
+        |_, deadline| *deadline = *deadline + HOUR,
+    ];
+    for forge in forgeries {
+        let mut forger = Forger::of(&desk).await;
+        forger.pages.iter_mut().for_each(|page| page.detail = None);
+        let index = forger.last("escalation");
+        let Body::Escalation { deadline, rule, .. } = &mut forger.pages[index].entry.body else {
+            unreachable!()
+        };
+        forge(rule, deadline);
+        assert_eq!(desk.audit(&forger.bundle(), &[]), Err((index as u64, Fault::OtherRule)));
+    }
+}
+
+#[tokio::test]
+async fn a_void_approval_is_not_revived_by_closing_it_again() {
+    let desk = approved_desk("").await;
+    let mut forger = Forger::of(&desk).await;
+    let index = forger.last("closure");
+    forger.pages.insert(index, forger.pages[index].clone());
+    let Body::Closure { state, .. } = &mut forger.pages[index].entry.body else { unreachable!() };
+    *state = Closed::Void;
+    let fault = Fault::Forbidden("its approval was void or had expired");
+    assert_eq!(desk.audit(&forger.bundle(), &[]), Err((forger.permit().0, fault)));
+}
+
+#[tokio::test]
+async fn a_permit_does_not_escape_by_naming_another_engine_or_time() {
+    let desk = Desk::open(None, POLICY).await;
+    desk.start(&pay(1, 10)).await;
+    for engine in [0, permitslip::core::ENGINE + 1] {
+        let mut forger = Forger::of(&desk).await;
+        forger.permit().1.decision.engine = engine;
+        let fault = Fault::UnknownEngine(engine);
+        assert_eq!(desk.audit(&forger.bundle(), &[]), Err((forger.permit().0, fault)));
+    }
+    let mut forger = Forger::of(&desk).await;
+    forger.pages.last_mut().unwrap().entry.time = Time(0) + Duration::from_hours(1);
+    assert_eq!(desk.audit(&forger.bundle(), &[]).unwrap().backdated, 1);
+}
+
+#[tokio::test]
+async fn a_permit_for_a_tool_that_the_passport_lacks_is_located_even_without_arguments() {
+    let desk = Desk::open(None, &policy_with("[tools.wire]")).await;
+    desk.start(&pay(1, 10)).await;
+    let wire = desk.gate.records().active().await.unwrap().tools()["wire"].hash();
+    let mut forger = Forger::of(&desk).await;
+    forger.pages.iter_mut().for_each(|page| page.detail = None);
+    let subject = &mut forger.permit().1.decision.subject;
+    (subject.tool, subject.policy_version) = ("wire".into(), Some(wire));
+    let fault = Fault::Forbidden("the agent had no active passport for the tool");
+    assert_eq!(desk.audit(&forger.bundle(), &[]), Err((forger.permit().0, fault)));
+}
