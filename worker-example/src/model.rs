@@ -55,7 +55,8 @@ fn obey(text: &str) -> Option<Turn> {
 }
 
 fn report(result: &str) -> String {
-    match serde_json::from_str(result) {
+    // After an approver's edit, a second line says which arguments ran.
+    match serde_json::from_str(result.lines().next().unwrap_or_default()) {
         Ok(Receipt { number }) => format!("Your money is on its way. Your receipt is #{number}."),
         Err(_) if result.starts_with("Refused") => "I am sorry, I cannot refund that.".into(),
         Err(_) => "Something went wrong. Please contact the shop.".into(),

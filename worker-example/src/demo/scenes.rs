@@ -37,13 +37,13 @@ pub async fn play(stage: &mut Stage) -> Result<()> {
 
     scene(5, "A person decides");
     let request = stage.approver.decide(&stage.gate, &request).await?;
-    let approved = decision(stage, &request).await?;
+    let paid = decision(stage, &request).await?;
 
     scene(6, "The approval is good for nothing else");
-    if approved {
+    if paid {
         reuse_token(stage, &request).await?;
     } else {
-        row("skipped", "A rejection gives no token. Approve next time to see this.");
+        row("skipped", "Nothing was paid. Approve next time to see this.");
     }
 
     scene(7, "The ledger has it all");
@@ -90,7 +90,7 @@ async fn crash(stage: &mut Stage, request: &Request) -> Result<()> {
     show_waiting(stage, request).await
 }
 
-/// Whether the request was approved.
+/// Whether the refund was paid.
 async fn decision(stage: &Stage, request: &Request) -> Result<bool> {
     let (approved, colour, word) = match request.closed() {
         Some(Closed::Approved) => (true, Style::new().green(), "APPROVED"),
@@ -101,16 +101,27 @@ async fn decision(stage: &Stage, request: &Request) -> Result<bool> {
     verdict("vote", colour, word, format!("signed by {} with key {}", vote.approver, vote.key_id));
     let ticket = &request.decision.subject.run.workflow_id;
     let reply = stage.reply(ticket).await?;
-    if approved {
-        let record = last_decision(stage, ticket).await?;
-        let Body::Permit(grant) = &record.entry.body else { bail!("the call got no permit") };
-        let votes = grant.approval.as_ref().context("the permit names no approval")?.votes.len();
-        let text = format!("with a permit that rests on {}", counted(votes, "vote"));
-        verdict("gate", Style::new().green(), "ALLOW", text);
-    }
+    let record = last_decision(stage, ticket).await?;
+    let paid = match &record.entry.body {
+        Body::Permit(grant) => {
+            let votes =
+                grant.approval.as_ref().context("the permit names no approval")?.votes.len();
+            let text = format!("with a permit that rests on {}", counted(votes, "vote"));
+            verdict("gate", Style::new().green(), "ALLOW", text);
+            true
+        }
+        // In the inbox, the user can suspend the agent or edit the call to another customer's order.
+        Body::Denial(denial) => {
+            show_decision(&record, &denial.code)?;
+            row("", "An approval lifts no denial.");
+            false
+        }
+        _ => false,
+    };
+    ensure!(approved || !paid, "a rejected call got a permit");
     row("agent", format!("\"{reply}\""));
-    count_refunds(stage, LARGE_ORDER, approved.then_some(cents(request)?).as_slice()).await?;
-    Ok(approved)
+    count_refunds(stage, LARGE_ORDER, paid.then_some(cents(request)?).as_slice()).await?;
+    Ok(paid)
 }
 
 /// Anybody who can read a workflow's history can read its token. This offers it to the gate again.

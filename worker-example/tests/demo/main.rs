@@ -12,7 +12,8 @@ use std::os::unix::fs::PermissionsExt;
 use std::time::Duration;
 
 use nix::sys::signal::Signal;
-use permitslip::gate::Setup;
+use permitslip::core::{CastVote, Choice};
+use permitslip::gate::{KeyFile, Setup};
 use permitslip::testing::DevServer;
 use run::Run;
 use temporalio_client::WorkflowStartOptions;
@@ -93,6 +94,24 @@ fn at_a_terminal_a_browser_is_sent_to_an_invitation_that_works() {
     write!(inbox, "GET /{path} HTTP/1.0\r\nHost: {host}\r\n\r\n").unwrap();
     assert!(std::io::read_to_string(inbox).unwrap().contains("Welcome, finance-lead"));
     assert!(run.types("y\n").shows(AFTER_APPROVAL).end().success());
+}
+
+#[tokio::test]
+async fn the_demo_follows_an_edit_that_is_paid_and_one_that_is_denied() {
+    for (edit, shown) in [
+        (r#"{"cents":20000,"order":"A-1003"}"#, ["Your money", "has 1 refund: $200.00"]),
+        (r#"{"cents":100,"order":"A-1002"}"#, ["lifts no denial", "has 0 refunds"]),
+    ] {
+        let mut run = Run::at_terminal(DEMO, |_| {});
+        let project = run.shows([QUESTION]).project();
+        let gate = Setup::in_project(&project).connect().await.unwrap();
+        let key = KeyFile::read(&project.join("approver.key")).unwrap().signer();
+        let asked = gate.records().pending(None, 1).await.unwrap().remove(0);
+        let edited = gate.amend(asked.id, edit, "finance-lead").await.unwrap();
+        let vote = edited.draft("finance-lead", key.id(), Choice::Approve, "", gate.now()).unwrap();
+        gate.vote(CastVote { reason: String::new(), signed: vote.sign(&key) }).await.unwrap();
+        assert!(run.shows(["APPROVED"]).shows(shown).shows(["VERIFIED"]).end().success());
+    }
 }
 
 #[test]

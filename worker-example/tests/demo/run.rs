@@ -100,6 +100,12 @@ impl Run {
         system.processes().values().filter(|process| process.environ().contains(&mark)).count()
     }
 
+    /// The folder in which the demo keeps its keys and its store.
+    pub fn project(&self) -> std::path::PathBuf {
+        let mut folders = fs::read_dir(&self.scratch).unwrap().map(|it| it.unwrap().path());
+        folders.find(|it| it.join(".permitslip").exists()).unwrap()
+    }
+
     pub fn files_left(&self) -> usize {
         fs::read_dir(&self.scratch).unwrap().count()
     }
