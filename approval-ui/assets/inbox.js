@@ -134,10 +134,11 @@ let pausing;
 
 function pauseApproving() {
   const button = document.getElementById("approve");
+  const rejection = document.getElementById("rejection");
   if (!button) return;
   button.disabled = true;
   clearTimeout(pausing);
-  pausing = setTimeout(() => (button.disabled = document.getElementById("rejection").open), ARM_MS);
+  pausing = setTimeout(() => (button.disabled = rejection.open), ARM_MS);
 }
 
 addEventListener("toggle", ({ target }) => target.id === "rejection" && pauseApproving(), true);
