@@ -24,7 +24,9 @@ pub struct Agent;
 impl Agent {
     #[run]
     pub async fn run(ctx: &mut WorkflowContext<Self>, plan: Plan) -> WorkflowResult<Vec<Outcome>> {
-        Ok(plan.carry_out(ctx).await)
+        let outcomes = plan.carry_out(ctx).await;
+        crate::boundary::pass("after the last reply");
+        Ok(outcomes)
     }
 }
 

@@ -9,6 +9,11 @@ use permitslip::{ActivityContext, FactsError, Permit, Tool, ToolError};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use crate::boundary::pass;
+
+/// Long enough for a fault to strike a slow refund.
+const MOMENT: Duration = Duration::from_millis(400);
+
 /// Keeps every refund that was really paid.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Bank(pub(crate) PathBuf);
@@ -47,6 +52,8 @@ pub enum Quirk {
     Panics,
     /// It pays, and its result takes 2.5 MB.
     Rambles,
+    /// It takes a moment before it pays, and another before it reports.
+    Slow,
 }
 
 /// The tool `refund`, or `transfer` if it claims to be idempotent. Each run that pays is counted.
@@ -88,19 +95,23 @@ impl Bank {
 
     /// Pays a refund and gives its receipt, or the quirk that made it fail.
     pub async fn pay(&self, ctx: &ActivityContext, refund: &Refund) -> Result<String, Quirk> {
+        pass("before the tool");
         self.append("starts", ".");
         match refund.quirk {
             Some(Quirk::Busy) if self.read("released").is_empty() => return Err(Quirk::Busy),
             Some(Quirk::Declines) => return Err(Quirk::Declines),
             Some(Quirk::Late) => self.released(ctx).await,
+            Some(Quirk::Slow) => tokio::time::sleep(MOMENT).await,
             _ => {}
         }
         self.append("refunds", &format!("{}\n", json!(refund)));
+        pass("after the tool");
         match refund.quirk {
             Some(quirk @ (Quirk::Errs | Quirk::Fails)) => return Err(quirk),
             Some(Quirk::Panics) => panic!("the tool has a bug"),
             Some(Quirk::Rambles) => return Ok("x".repeat(2_500_000)),
             Some(Quirk::Hangs) => self.released(ctx).await,
+            Some(Quirk::Slow) => tokio::time::sleep(MOMENT).await,
             _ => {}
         }
         Ok(format!("paid {}", refund.cents))
@@ -113,11 +124,12 @@ impl Bank {
         }
     }
 
-    fn read(&self, name: &str) -> String {
+    /// A file of the bank's folder, such as `refunds`, which has a line of JSON for each.
+    pub fn read(&self, name: &str) -> String {
         fs::read_to_string(self.0.join(name)).unwrap_or_default()
     }
 
-    fn append(&self, name: &str, text: &str) {
+    pub(crate) fn append(&self, name: &str, text: &str) {
         let file = OpenOptions::new().create(true).append(true).open(self.0.join(name));
         file.and_then(|mut file| file.write_all(text.as_bytes())).expect("the bank's folder");
     }

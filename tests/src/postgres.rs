@@ -22,7 +22,13 @@ pub struct Postgres {
     /// With no database named.
     url: String,
     databases: AtomicU32,
-    _process: Watched,
+    process: Option<Watched>,
+    account: Account,
+    bin: PathBuf,
+    folder: PathBuf,
+    port: u16,
+    /// Removes the folder, which outlasts a restart.
+    _janitor: Watched,
 }
 
 impl Postgres {
@@ -49,16 +55,26 @@ impl Postgres {
         initdb.current_dir(&folder).args(["--pgdata=data", "--no-sync", "--no-locale", "-EUTF8"]);
         install::run(initdb.args(["--username=postgres", "--auth=password", "--pwfile=password"]))?;
 
-        let port = free_port()?;
-        let watched = Watched::command(&bin.join("postgres"), "QUIT", Some(folder.path()));
-        let mut postgres = account.runs(watched);
-        postgres.current_dir(&folder).args(["-D", "data", "-h", "127.0.0.1"]);
-        postgres.args(["-p", &port.to_string(), "-k", "", "--max_connections=300"]);
-        let process = Watched::start(postgres, "ready to accept connections").await?;
-        // From here on the watchdog removes it.
-        _ = folder.keep();
+        let mut janitor = Watched::command(Path::new("/bin/sh"), "KILL", Some(folder.path()));
+        janitor.args(["-c", "echo ready; exec sleep 2000000000"]);
+        let (_janitor, port) = (Watched::start(janitor, "ready").await?, free_port()?);
         let url = format!("postgres://postgres:{password}@127.0.0.1:{port}");
-        Ok(Self { url, databases: AtomicU32::new(0), _process: process })
+        let (databases, folder) = (AtomicU32::new(0), folder.keep());
+        let mut server =
+            Self { url, databases, process: None, account, bin, folder, port, _janitor };
+        server.restart().await?;
+        Ok(server)
+    }
+
+    /// Stops the server with no checkpoint, as a crash would, and starts it at the same address.
+    pub async fn restart(&mut self) -> Result<()> {
+        self.process = None;
+        let watched = Watched::command(&self.bin.join("postgres"), "QUIT", None);
+        let mut postgres = self.account.runs(watched);
+        postgres.current_dir(&self.folder).args(["-D", "data", "-h", "127.0.0.1"]);
+        postgres.args(["-p", &self.port.to_string(), "-k", "", "--max_connections=300"]);
+        self.process = Some(Watched::start(postgres, "ready to accept connections").await?);
+        Ok(())
     }
 
     /// The URL of a new, empty database on this server.
@@ -72,7 +88,7 @@ impl Postgres {
 }
 
 /// Who runs the server: this process's user, or `nobody` in place of root.
-#[derive(Clone, Copy)]
+#[derive(Debug, Clone, Copy)]
 struct Account {
     root: bool,
 }

@@ -66,6 +66,11 @@ impl Rig {
             Ok("sqlite") | Err(_) => None,
             Ok(other) => panic!("PERMITSLIP_TEST_STORE is {other:?}, not `postgres` or `sqlite`"),
         };
+        Self::with_store(server, policy, postgres).await
+    }
+
+    /// A rig whose store is the empty PostgreSQL database at this URL, or else SQLite.
+    pub async fn with_store(server: &DevServer, policy: &str, postgres: Option<String>) -> Self {
         let kit = TestGate::with(&parse(policy), postgres).await.expect("a gate");
         let (folder, setup) = (tempfile::tempdir().expect("a folder"), kit.setup().clone());
         let site = Site {

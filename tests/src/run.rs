@@ -2,7 +2,7 @@
 
 use permitslip::Outcome;
 use serde::de::DeserializeOwned;
-use temporalio_client::tonic::IntoRequest;
+use temporalio_client::tonic::{IntoRequest, Status};
 use temporalio_client::{Client, NamespacedClient, UntypedWorkflow, UntypedWorkflowHandle};
 use temporalio_common::protos::temporal::api::common::v1::WorkflowExecution;
 use temporalio_common::protos::temporal::api::enums::v1::EventType;
@@ -62,16 +62,21 @@ impl Run {
         let history = self.history().await;
         let mut after = history.iter().skip_while(|event| event.event_type() != kind);
         let task = after.find(|event| event.event_type() == EventType::WorkflowTaskCompleted);
+        self.reset_to(task.expect("a workflow task").event_id).await.expect("a reset");
+    }
+
+    /// Resets it, so that the workflow task that this event completes runs again.
+    pub async fn reset_to(&self, event_id: i64) -> Result<(), Status> {
         let (client, workflow_id) = (self.handle.client(), self.id.clone());
         let request = ResetWorkflowExecutionRequest {
             namespace: client.namespace(),
             workflow_execution: Some(WorkflowExecution { workflow_id, run_id: String::new() }),
-            workflow_task_finish_event_id: task.expect("a workflow task").event_id,
+            workflow_task_finish_event_id: event_id,
             request_id: crate::rig::unique("reset"),
             reason: "a test".into(),
             ..Default::default()
         };
         let mut service = client.connection().workflow_service();
-        service.reset_workflow_execution(request.into_request()).await.expect("a reset");
+        service.reset_workflow_execution(request.into_request()).await.map(drop)
     }
 }

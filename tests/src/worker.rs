@@ -63,10 +63,11 @@ impl Site {
         setup.connect().await.expect("the gate")
     }
 
-    /// The tools `refund` and `transfer`, and the activity `Payments::refund`.
+    /// The tools `refund`, `payout` and `transfer`, and the activity `Payments::refund`.
     pub async fn tools(&self) -> Tools {
         Tools::new(self.gate().await)
             .add_listed("refund", RefundTool::<false>(self.bank.clone()))
+            .add("payout", RefundTool::<false>(self.bank.clone()))
             .add("transfer", RefundTool::<true>(self.bank.clone()))
             .add_activity(self.refund_activity())
     }
@@ -129,10 +130,25 @@ impl WorkerProcess {
     ///
     /// In this package, that is `env!("CARGO_BIN_EXE_permitslip-test-worker")`.
     pub fn start(program: &str, site: &Site) -> Self {
-        let mut child = Command::new(program).stdin(Stdio::piped()).spawn().expect("a worker");
+        Self::spawn(&mut Command::new(program), site)
+    }
+
+    /// The same for a command that runs such a program.
+    pub fn spawn(command: &mut Command, site: &Site) -> Self {
+        let mut child = command.stdin(Stdio::piped()).spawn().expect("a worker");
         let input = child.stdin.as_mut().expect("a pipe");
         writeln!(input, "{}", serde_json::json!(site)).expect("a worker that reads");
         Self(child)
+    }
+
+    /// Its process id.
+    pub fn id(&self) -> u32 {
+        self.0.id()
+    }
+
+    /// Whether it has ended.
+    pub fn has_ended(&mut self) -> bool {
+        self.0.try_wait().expect("a child of this process").is_some()
     }
 
     /// Runs the usual worker at the site on the first line of input, until the input ends.
@@ -143,7 +159,9 @@ impl WorkerProcess {
             _ = std::io::stdin().lines().count();
             std::process::exit(0)
         });
-        serve(site.usual().await).await;
+        let (client, mut options) = site.usual().await;
+        crate::boundary::watch(&site.bank, &mut options);
+        serve((client, options)).await;
     }
 }
 

@@ -24,6 +24,11 @@ impl Clock {
     pub fn skip(&self, duration: Duration) {
         self.skipped.fetch_add((Time(0) + duration).0, Ordering::Relaxed);
     }
+
+    /// Moves the clock back, for tests of clocks that jump or disagree.
+    pub fn rewind(&self, duration: Duration) {
+        self.skipped.fetch_sub((Time(0) + duration).0, Ordering::Relaxed);
+    }
 }
 
 impl Gate {

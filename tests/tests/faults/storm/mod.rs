@@ -1,0 +1,77 @@
+//! The seeded fault run. The seed fixes the calls, the votes and the order of the faults; the
+//! machine decides how they interleave.
+
+mod approvers;
+mod journal;
+mod plans;
+mod weather;
+mod workflows;
+
+use std::time::Instant;
+
+use futures::StreamExt;
+use permitslip::testing::DevServer;
+use permitslip_tests::{Postgres, Rig, until};
+
+use crate::checker::check;
+use crate::store::Store;
+pub use journal::Journal;
+pub use plans::policy;
+use weather::Weather;
+
+/// How many workflows run at once.
+const LANES: usize = 48;
+
+on_both_stores!(no_promise_breaks_in_a_storm);
+
+async fn no_promise_breaks_in_a_storm(store: Store) {
+    let setting = |name, default| std::env::var(name).map_or(default, |it| it.parse().unwrap());
+    let (calls, seed) = (setting("PERMITSLIP_CALLS", 300), setting("PERMITSLIP_SEED", 1));
+    let (mut random, start) = (fastrand::Rng::with_seed(seed), Instant::now());
+    let folder = tempfile::tempdir().unwrap();
+    let temporal = DevServer::start_in(&folder).await.unwrap();
+    let (mut postgres, mut url) = (None, None);
+    if store == Store::Postgres {
+        let server = postgres.insert(Postgres::start().await.unwrap());
+        url = Some(server.create_database().await.unwrap());
+    }
+    let (rig, journal) = (Rig::with_store(&temporal, &policy(), url).await, Journal::default());
+    let _payments = rig.payments().await;
+    let mut weather = Weather::new(&rig, store, temporal, postgres);
+
+    let errands = plans::errands(&mut random, calls);
+    let workflows = futures::stream::iter(errands)
+        .for_each_concurrent(LANES, |errand| workflows::see_through(&rig, &journal, errand));
+    let raged = std::cell::Cell::new(false);
+    let faults = async {
+        weather.rage(&mut random, &journal, calls).await;
+        raged.set(true);
+        loop {
+            weather.supervise().await;
+        }
+    };
+    tokio::select! {
+        () = async { workflows.await; until("the last fault is over", async || raged.get()).await } => {}
+        () = faults => {}
+        () = approvers::vote(&rig, &journal) => {}
+    }
+
+    let evidence = journal.evidence(&rig).await;
+    let (entries, effects) =
+        (rig.gate.records().head().await.unwrap().size(), evidence.effects.len());
+    println!(
+        "{store:?}, seed {seed}, {:.0?}: {entries} entries, {effects} effects",
+        start.elapsed()
+    );
+    println!("{}", journal.counts());
+    let findings = check(&evidence);
+    if !findings.is_empty() {
+        panic!("{findings:#?}\nThe evidence is in {}", journal::keep(&evidence).display());
+    }
+    rig.ledger().await;
+    for happened in
+        ["told: done", "told: permitslip.rejected", "workflows reset", "votes acknowledged"]
+    {
+        assert!(journal.count(happened) > 0, "the run was too calm to prove anything: {happened}");
+    }
+}
