@@ -1,6 +1,6 @@
 //! What a door hands the gate: a call as the model wrote it, and the tool that would run it.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use permitslip_core::{Args, Call, Caller, Executor, Run};
 use serde::de::DeserializeOwned;
@@ -12,6 +12,11 @@ pub struct Ask {
     pub(crate) call: Call,
     /// Why the call cannot be read, which the gate records as a denial.
     pub(crate) flaw: Option<String>,
+    /// Which of its run's calls with this tool, these arguments and this caller it is. If given, it
+    /// identifies the call in place of the step, which stays the one that the call was first made at.
+    pub occurrence: Option<u32>,
+    /// When the caller stops waiting for this dispatch. After that it is not decided.
+    pub answer_by: Option<Instant>,
     /// The approval token, once the call's request was approved.
     pub token: Option<String>,
     /// The id that the model's provider gave the call. It is recorded, and identifies nothing.
@@ -61,6 +66,8 @@ impl Ask {
         Self {
             call,
             flaw,
+            occurrence: None,
+            answer_by: None,
             token: None,
             provider_id: None,
             idempotent: false,

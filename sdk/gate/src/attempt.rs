@@ -81,7 +81,7 @@ impl Gate {
     #[tracing::instrument(skip_all, fields(workflow_id = ask.call.run.workflow_id, step = ask.call.step))]
     pub async fn settle(&self, ask: &Ask, reason: &str) -> Result<Ending> {
         let reason = reason.split_at(reason.floor_char_boundary(Report::MAX_ERROR)).0;
-        let data = (Lookup::of(&ask.call), reason.to_owned());
+        let data = (Lookup::of(ask), reason.to_owned());
         self.store.write(data, |tx, (lookup, reason)| Box::pin(tx.settle(lookup, reason))).await
     }
 
@@ -130,11 +130,13 @@ impl Tx {
             Fate::Done => progress.end = Some(End::Done { entry }),
             Fate::Failed => _ = progress.end.get_or_insert(End::Failed { entry }),
             Fate::HandedOver => _ = progress.end.get_or_insert(End::HandedOver),
-            Fate::Unknown => row.due = Some(self.now),
+            Fate::Unknown => row.lapse(self.now),
             Fate::NoEffect => {
                 progress.last_error = Some(entry);
                 progress.settled |= matches!(report, Report::Declined(_));
-                row.due = row.due.map(|due| if progress.settled { self.now } else { due });
+                if progress.settled {
+                    row.lapse(self.now);
+                }
             }
         }
         let progress = &mut row.progress;
@@ -175,7 +177,7 @@ impl Tx {
             let end = progress.last_error.map_or(never_ran, |entry| End::Failed { entry });
             progress.end = progress.open.is_empty().then_some(end);
             progress.settled = true;
-            row.due = Some(self.now);
+            row.lapse(self.now);
             self.save_call(&row).await?;
         }
         Ok(ending::of(&mut self.db, &row).await?.unwrap_or(Ending::Unknown(row.id)))
@@ -211,7 +213,7 @@ impl Tx {
     /// Tells the caller that an attempt has not reported, and puts the call before people.
     pub(crate) async fn leave_unknown(&mut self, row: &mut CallRow) -> Result<Ending> {
         row.progress.settled = true;
-        row.due = Some(self.now);
+        row.lapse(self.now);
         self.save_call(row).await?;
         Ok(Ending::Unknown(row.id))
     }

@@ -1,6 +1,8 @@
 //! The checkpoint: one transaction that looks a call up, decides it, and signs the answer.
 
+use std::borrow::Cow;
 use std::sync::Arc;
+use std::time::Instant;
 
 use permitslip_core::{Args, Body, Closed, Edit, Input, Reading, RequestId, Time, screen};
 use serde::de::DeserializeOwned;
@@ -57,8 +59,7 @@ impl Gate {
                 Ok(args) => facts.read(&args).await,
                 Err(cause) => Err(FactsError::Invalid(cause)),
             };
-            let prepared =
-                Prepared { lookup: Lookup::of(&ask.call), ask: ask.clone(), amended, facts };
+            let prepared = Prepared { lookup: Lookup::of(&ask), ask: ask.clone(), amended, facts };
             match self
                 .store
                 .write(prepared, |tx, prepared| Box::pin(tx.authorize(prepared)))
@@ -78,8 +79,15 @@ impl Tx {
         prepared: &Prepared,
     ) -> Result<Result<Authorized<A>, Amended>> {
         let Prepared { ask, lookup, amended, facts } = prepared;
-        let (active, call) = (self.active.clone(), &ask.call);
+        if ask.answer_by.is_some_and(|limit| limit <= Instant::now()) {
+            return Err(Error::Late);
+        }
         let (mut row, unknown_twin) = self.look_up(lookup).await?;
+        let mut ask = Cow::Borrowed(&**ask);
+        if ask.call.step != row.progress.step {
+            ask.to_mut().call.step.clone_from(&row.progress.step);
+        }
+        let (active, ask, call) = (self.active.clone(), &*ask, &ask.call);
         let mut request = None;
         if let Some(id) = row.progress.request.filter(|_| row.progress.end.is_none()) {
             request = Some(self.current_request(id).await?);

@@ -74,6 +74,9 @@ pub enum Error {
     /// Another call with the same `once_per` key is running. Trying again will get its outcome.
     #[error("another call with the same `once_per` key is still running")]
     Busy,
+    /// A dispatch was held up until its caller had stopped waiting. Nothing was decided.
+    #[error("the store or the tool's facts took longer than the attempt may")]
+    Late,
     /// The store knows no such thing.
     #[error("this store has no {kind} {id:?}")]
     NotFound {

@@ -8,7 +8,7 @@ use std::time::Duration;
 use permitslip_core::{CallId, Digest, RequestId, Time, folded};
 
 use crate::protocol::NOTICES;
-use crate::store::{Tx, calls, parsed, requests};
+use crate::store::{self, Tx, calls, parsed, requests};
 use crate::{Error, Gate, Letter, Records, Request, Result};
 
 /// How often to look for notices of other processes, and for outcomes that have become unknown.
@@ -97,7 +97,9 @@ impl Gate {
     async fn route_due(&self, routes: &Arc<Vec<Route>>) -> Result<bool> {
         let sql = concat!("SELECT id FROM outbox WHERE channel = $2 UNION ALL ", untold!());
         let query = sqlx::query(sql).bind(self.now().0).bind(NOTICES);
-        let is_due = query.fetch_optional(&mut *self.store.reader().await?).await?.is_some();
+        let is_due = store::answered(query.fetch_optional(&mut *self.store.reader().await?))
+            .await?
+            .is_some();
         if is_due {
             self.store.write(routes.clone(), |tx, routes| Box::pin(tx.route(routes))).await?;
         }

@@ -7,7 +7,7 @@ use futures::StreamExt;
 use permitslip_core::Time;
 
 use crate::keyring::random;
-use crate::store::Tx;
+use crate::store::{self, Tx};
 use crate::{Gate, Result};
 
 /// How often to look for letters that other processes wrote.
@@ -18,6 +18,10 @@ const LEASE: Duration = Duration::from_secs(10);
 
 /// The longest pause between two tries of a letter.
 const MAX_PAUSE: Duration = Duration::from_secs(30);
+
+/// A letter to send at once is due this long before it was written, so that no clock, however far
+/// behind the writer's, holds it back.
+const AGES: i64 = 1 << 60;
 
 /// One message.
 #[derive(Debug, Clone)]
@@ -61,11 +65,15 @@ impl Gate {
 
     /// Tries some letters that are due, and says how many.
     async fn deliver_due(&self, courier: &impl Courier) -> Result<usize> {
-        let sql = "SELECT id, address, text, written, tries FROM outbox \
-                   WHERE channel = $1 AND due <= $2 ORDER BY due LIMIT 32";
+        // Only a clock that has since jumped back can have put a letter off past the longest pause.
+        let sql = "SELECT id, address, text, written, tries FROM outbox WHERE id IN ( \
+                   SELECT id FROM (SELECT id FROM outbox WHERE channel = $1 AND due <= $2 \
+                   ORDER BY due LIMIT 32) AS due UNION ALL \
+                   SELECT id FROM outbox WHERE channel = $1 AND due > $3 AND tries > 0 LIMIT 32)";
         let query = sqlx::query_as(sql).bind(courier.channel()).bind(self.now().0);
+        let query = query.bind((self.now() + MAX_PAUSE + LEASE).0);
         let rows: Vec<(String, String, String, i64, i64)> =
-            query.fetch_all(&mut *self.store.reader().await?).await?;
+            store::answered(query.fetch_all(&mut *self.store.reader().await?)).await?;
         let count = rows.len();
         let letters = rows.into_iter().map(|(id, address, text, written, tries)| Letter {
             id,
@@ -131,9 +139,10 @@ impl Tx {
         text: String,
         due: Time,
     ) -> Result<()> {
-        let sql = "INSERT INTO outbox VALUES ($1, $2, $3, $4, $5, $5, 0) ON CONFLICT DO NOTHING";
+        let sql = "INSERT INTO outbox VALUES ($1, $2, $3, $4, $5, $6, 0) ON CONFLICT DO NOTHING";
         let query = sqlx::query(sql).bind(id).bind(channel).bind(address).bind(text);
-        query.bind(due.0).execute(self.writing()).await?;
+        let earliest = if due > self.now { due.0 } else { due.0 - AGES };
+        query.bind(due.0).bind(earliest).execute(self.writing()).await?;
         self.posted = true;
         Ok(())
     }

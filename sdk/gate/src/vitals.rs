@@ -43,7 +43,8 @@ impl Records<'_> {
         let (mut db, now) = (self.0.reader().await?, self.0.clock.now().0);
         let requests = "SELECT count(*), min(time) FROM requests JOIN entries ON idx = entry \
                         WHERE state = 'waiting' AND deadline > $1";
-        let unknown = "SELECT count(*), min(due) FROM calls WHERE due IS NOT NULL AND due <= $1";
+        let unknown =
+            "SELECT count(*), min(abs(due)) FROM calls WHERE due IS NOT NULL AND due <= $1";
         let signals = "SELECT count(*), min(written) FROM outbox WHERE channel LIKE $1";
         let notices = "SELECT count(*), min(written) FROM outbox WHERE channel NOT LIKE $1";
         let temporal = protocol::channel("%");

@@ -1,7 +1,7 @@
 //! The activities, which carry a workflow's words to the gate and hold no rule of their own.
 
 use std::sync::Arc;
-use std::time::SystemTime;
+use std::time::Instant;
 
 use futures::TryStreamExt;
 use permitslip_core::{CallId, Caller, Run, json};
@@ -31,8 +31,15 @@ impl Activities {
         input: Dispatch,
     ) -> Result<Dispatched, ActivityError> {
         let step = input.step.clone().unwrap_or_else(|| ctx.info().activity_id.clone());
+        let was_reset = ctx.info().workflow_run_id.as_ref() != Some(&input.run_id);
         Ok(match self.tools.attempt(&ctx, ask(&ctx, &step, input)).await? {
             Dispatched::Ended(ending) => Dispatched::Ended(within_limit(ending)),
+            // The call may have come at another step before, and its token will name that one.
+            Dispatched::Escalated { request, deadline, .. } if was_reset => {
+                let asked = self.tools.gate.records().request(request).await;
+                let step = asked.map_err(failure::of_gate)?.decision.subject.step_index;
+                Dispatched::Escalated { step, request, deadline }
+            }
             waiting => waiting,
         })
     }
@@ -133,7 +140,13 @@ fn ask(ctx: &ActivityContext, step: &str, input: Dispatch) -> Ask {
     let run = Run { namespace: info.namespace.clone(), run_id: input.run_id, workflow_id };
     let mut ask = Ask::new(run, step, &input.tool, &input.args, input.caller);
     (ask.token, ask.provider_id) = (input.token, input.provider_id);
-    let left = info.deadline.map(|it| it.duration_since(SystemTime::now()).unwrap_or_default());
+    ask.occurrence = input.occurrence;
+    // Both times are the server's, so this worker's clock has no say.
+    let times = info.deadline.zip(info.started_time);
+    let left = times.map(|(end, start)| end.duration_since(start).unwrap_or_default());
+    let limits = [left, info.heartbeat_timeout.filter(|it| !it.is_zero())];
+    ask.answer_by =
+        limits.into_iter().flatten().min().and_then(|it| Instant::now().checked_add(it));
     ask.lease = input.timeout.or(left).unwrap_or(ask.lease);
     ask
 }

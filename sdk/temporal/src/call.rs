@@ -12,6 +12,7 @@ use temporalio_sdk::{
 
 use crate::activities::Activities;
 use crate::flight::{Flight, bookkeeping};
+use crate::place::Place;
 use crate::protocol::{Dispatch, MAX_PAYLOAD};
 use crate::{Outcome, ToolSpec, input};
 
@@ -86,9 +87,10 @@ pub async fn call<W>(ctx: &WorkflowContext<W>, caller: &Caller, call: ToolCall) 
     options.cancellation_type = ActivityCancellationType::WaitCancellationCompleted;
     options.summary.get_or_insert_with(|| label(&tool).into());
     let timeouts = &options.close_timeouts;
-    let dispatch = Dispatch {
+    let mut dispatch = Dispatch {
         run_id: ctx.info().raw().original_execution_run_id.clone(),
         step: None,
+        occurrence: None,
         ticket: ctx.random_stream("permitslip").random::<u64>().to_string(),
         tool,
         args,
@@ -103,6 +105,10 @@ pub async fn call<W>(ctx: &WorkflowContext<W>, caller: &Caller, call: ToolCall) 
     }
     if cancellation.is_cancelled() {
         return refused(Refusal::WITHDRAWN, "the call was cancelled before it was made".into());
+    }
+    if let Some(place) = Place::next(ctx, &dispatch.tool, &dispatch.args, caller) {
+        (dispatch.step, dispatch.occurrence) =
+            (Some(place.step.to_string()), Some(place.occurrence));
     }
     Flight::new(ctx, dispatch, size, options, cancellation).fly().await
 }

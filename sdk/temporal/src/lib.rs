@@ -50,6 +50,7 @@ mod handover;
 mod input;
 mod outcome;
 mod pace;
+mod place;
 pub mod protocol;
 #[cfg(feature = "testing")]
 pub mod testing;

@@ -32,8 +32,12 @@ pub const MAX_PAYLOAD: usize = 1_400_000;
 pub struct Dispatch {
     /// The original run id, which a reset keeps.
     pub run_id: String,
-    /// The call's step. The first dispatch has none: its own activity id becomes the step.
+    /// The call's number in its run. A cancelled workflow no longer counts, so the first dispatch
+    /// of a call that it still makes has none, and its own activity id becomes the step.
     pub step: Option<String>,
+    /// Its number among the run's calls with this tool, these arguments and this caller. The store
+    /// knows the call by it after a reset.
+    pub occurrence: Option<u32>,
     /// Finds the first dispatch in the history, if it is cancelled before it can name the step.
     pub ticket: String,
     /// The tool's name.

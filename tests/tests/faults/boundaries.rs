@@ -57,7 +57,7 @@ async fn crash(store: Store, cents: u64, boundary: &str, whole: &[&str]) -> Rema
     };
     let relief = async {
         if boundary == "nowhere" {
-            run.outcome().await;
+            _ = run.outcome().await;
         } else {
             until(&format!("the worker dies {boundary}"), async || worker.has_ended()).await;
         }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use permitslip::core::Choice;
-use permitslip::gate::{Clock, Error};
+use permitslip::gate::{Clock, Error, Request};
 use permitslip::protocol::SIGNAL;
 use permitslip::testing::DevServer;
 use permitslip::{Outcome, Refusal};
@@ -11,6 +11,7 @@ use permitslip_tests::{POLICY, Plan, Quirk, Rig, Step, until};
 use sqlx::Row;
 use temporalio_client::UntypedSignal;
 use temporalio_common::data_converters::{PayloadConverter, RawValue};
+use temporalio_common::protos::temporal::api::enums::v1::EventType;
 
 use crate::store::Store;
 
@@ -27,12 +28,20 @@ fn code(outcome: &Outcome) -> &str {
     if let Outcome::Refused(why) = outcome { &why.code } else { panic!("{outcome:?}") }
 }
 
+/// The request, once nothing but a signal will make its workflow look at the store.
+async fn asleep(rig: &Rig) -> Request {
+    let request = rig.request().await;
+    let workflow = rig.approval(&request);
+    until("it sleeps", async || workflow.count(EventType::TimerStarted).await == 1).await;
+    request
+}
+
 async fn a_vote_reaches_a_worker_whose_clock_is_behind(store: Store) {
     let mut rig = store.rig(POLICY).await;
     rig.site.clock = Clock::default();
     let _worker = rig.worker();
     let run = rig.start(Step::refund(9000)).await;
-    let request = rig.request().await;
+    let request = asleep(&rig).await;
     rig.site.clock.rewind(Duration::from_mins(30));
     rig.approve(&request).await;
     assert_eq!(run.outcome().await.message(), r#""paid 9000""#);
@@ -46,7 +55,7 @@ async fn a_signal_that_was_put_off_is_still_sent_after_a_jump_back() {
     let rig = Rig::with_store(&server, POLICY, None).await;
     let worker = rig.worker();
     let run = rig.start(Step::refund(9000)).await;
-    let request = rig.request().await;
+    let request = asleep(&rig).await;
     server.stop();
     rig.site.clock.skip(DAY / 2);
     rig.approve(&request).await;

@@ -133,7 +133,7 @@ async fn reuse_token(stage: &Stage, request: &Request) -> Result<()> {
         row("thief", format!("{who} {} {args}", subject.tool));
         let (run, caller) = (subject.run.clone(), shown.caller.clone());
         let mut ask = Ask::new(run, &subject.step_index, &subject.tool, args, caller);
-        ask.token = Some(token.clone());
+        (ask.token, ask.occurrence) = (Some(token.clone()), Some(1));
         stage.gate.authorize::<RefundArgs>(ask, &NoFacts).await
     };
 

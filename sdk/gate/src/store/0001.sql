@@ -25,6 +25,7 @@ CREATE TABLE documents (
 );
 
 -- `due` is set while an attempt has not reported. Once it has passed, the outcome is unknown.
+-- It is negated when the outcome is declared unknown, so that no clock can be behind it.
 -- `twin` covers the tool and arguments of a call that had no request, and can be erased.
 CREATE TABLE calls (
     identity TEXT PRIMARY KEY,

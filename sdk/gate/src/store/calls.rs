@@ -7,7 +7,7 @@ use sqlx::AnyConnection;
 use super::budgets::Holds;
 use super::{Tx, from_json, parsed};
 use crate::keyring::random;
-use crate::{Error, Result};
+use crate::{Ask, Error, Result};
 
 #[derive(Debug, Clone)]
 pub(crate) struct CallRow {
@@ -18,7 +18,7 @@ pub(crate) struct CallRow {
     pub id: CallId,
     /// Gone once the call's texts are erased.
     salt: Option<Salt>,
-    /// When the attempts that have not reported count as unknown.
+    /// When the attempts that have not reported count as unknown. See [`CallRow::lapse`].
     pub due: Option<Time>,
     pub progress: Progress,
 }
@@ -26,6 +26,8 @@ pub(crate) struct CallRow {
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Progress {
+    /// The step that the call was first made at.
+    pub step: String,
     /// How many permits were given.
     pub attempts: u32,
     /// The attempts that have not said what they did.
@@ -78,19 +80,25 @@ pub(crate) struct Lookup {
     identity: String,
     /// The same for every call of one run with this tool, these arguments and this caller.
     likeness: String,
+    step: String,
     twin: String,
 }
 
 impl Lookup {
-    pub fn of(call: &Call) -> Self {
-        let Call { run, step, tool, args, caller } = call;
+    pub fn of(ask: &Ask) -> Self {
+        let Call { run, step, tool, args, caller } = &ask.call;
         let (args, caller) = (args.digest(), caller.digest().to_string());
         let (twin, args) = (twin(tool, args), args.to_string());
         let fields = [&run.namespace, &run.workflow_id, &run.run_id, tool, &args, &caller];
         let likeness =
             Digest::of_fields("permitslip/likeness/1", &fields.map(String::as_str)).to_string();
-        let identity = Digest::of_fields("permitslip/identity/1", &[&likeness, step]).to_string();
-        Self { identity, likeness, twin }
+        let identity = match ask.occurrence {
+            Some(nth) => {
+                Digest::of_fields("permitslip/occurrence/1", &[&likeness, &nth.to_string()])
+            }
+            None => Digest::of_fields("permitslip/identity/1", &[&likeness, step]),
+        };
+        Self { identity: identity.to_string(), likeness, twin, step: step.clone() }
     }
 }
 
@@ -113,6 +121,12 @@ impl CallRow {
             .ok_or_else(|| Error::Invalid(format!("the texts of call {} were erased", self.id)))
     }
 
+    /// Makes the outcome unknown from now on. The time is negated, so that it has passed by any
+    /// clock, and a repeat of the call cannot run on a worker whose clock is behind.
+    pub fn lapse(&mut self, now: Time) {
+        self.due = Some(Time(-now.0));
+    }
+
     pub fn is_unknown(&self, now: Time) -> bool {
         self.due.is_some_and(|due| due <= now)
     }
@@ -121,7 +135,7 @@ impl CallRow {
 impl Tx {
     /// The call's row, new if the store has none, and an unknown call of the same likeness.
     pub async fn look_up(&mut self, lookup: &Lookup) -> Result<(CallRow, Option<CallId>)> {
-        let Lookup { identity, likeness, twin } = lookup;
+        let Lookup { identity, likeness, twin, step } = lookup;
         let sql = "SELECT identity, likeness, id, salt, due, progress FROM calls \
                    WHERE identity = $1 OR (likeness = $2 AND due IS NOT NULL AND due <= $3)";
         let query = sqlx::query_as(sql).bind(identity).bind(likeness).bind(self.now.0);
@@ -133,7 +147,11 @@ impl Tx {
             return Ok((CallRow::read(row)?, unknown));
         }
         let (salt, identity, likeness) = (Salt(random()?), identity.clone(), likeness.clone());
-        let (id, twin, progress) = (CallId::of(&salt), Some(twin.clone()), Progress::default());
+        let (id, twin, progress) = (
+            CallId::of(&salt),
+            Some(twin.clone()),
+            Progress { step: step.clone(), ..Progress::default() },
+        );
         Ok((
             CallRow { identity, likeness, twin, id, salt: Some(salt), due: None, progress },
             unknown,
@@ -172,7 +190,7 @@ pub(crate) async fn by_id(db: &mut AnyConnection, id: CallId) -> Result<CallRow>
 
 /// The calls whose outcome is unknown, oldest first.
 pub(crate) async fn unknown(db: &mut AnyConnection, now: Time) -> Result<Vec<CallId>> {
-    let sql = "SELECT id FROM calls WHERE due IS NOT NULL AND due <= $1 ORDER BY due";
+    let sql = "SELECT id FROM calls WHERE due IS NOT NULL AND due <= $1 ORDER BY abs(due)";
     let ids: Vec<String> = sqlx::query_scalar(sql).bind(now.0).fetch_all(db).await?;
     ids.iter().map(|id| parsed(id)).collect()
 }

@@ -140,6 +140,13 @@ impl Location {
         let pool = pool.after_connect(move |db, _| {
             Box::pin(async move { db.execute(prepare).await.map(drop) })
         });
+        // The pool's own check of a returned connection would wait for ever on a silent one.
+        let pool = pool.after_release(|db, _| {
+            Box::pin(async move {
+                let answer = tokio::time::timeout(CONNECT_TIMEOUT, db.ping()).await;
+                answer.map_err(|_| sqlx::Error::PoolTimedOut)?.map(|()| true)
+            })
+        });
         pool.connect_lazy_with(self.options.clone())
     }
 

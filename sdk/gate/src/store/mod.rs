@@ -6,6 +6,7 @@ pub(crate) mod entries;
 mod location;
 mod relocate;
 pub(crate) mod requests;
+mod silence;
 mod writer;
 
 use std::str::FromStr;
@@ -19,6 +20,7 @@ use sqlx::{Any, AnyConnection, AnyPool};
 use tokio::sync::{Mutex, Notify};
 
 pub(crate) use location::Location;
+pub(crate) use silence::answered;
 pub(crate) use writer::Tx;
 use writer::Writer;
 
@@ -75,7 +77,7 @@ impl Store {
     pub async fn active(&self) -> Result<Arc<Active>> {
         let mut active = self.active.lock().await;
         let mut db = self.reader().await?;
-        let (_, changed) = head(&mut db).await?;
+        let (_, changed) = answered(head(&mut db)).await?;
         *active = active.at(changed, &self.keys.trusted, &mut db).await?;
         Ok(active.clone())
     }

@@ -7,6 +7,7 @@ use permitslip_core::{Head, Time, json};
 use sqlx::{AnyConnection, Executor, Row};
 use tokio::sync::{Notify, mpsc, oneshot};
 
+use super::silence::Pulse;
 use super::{Location, from_json};
 use crate::keyring::Keyring;
 use crate::{Active, Clock, Error, Result};
@@ -26,6 +27,7 @@ pub(crate) struct Tx {
     /// Whether a letter was written.
     pub posted: bool,
     wrote: bool,
+    pulse: Pulse,
 }
 
 pub(super) struct Writer(mpsc::Sender<Box<dyn Job>>);
@@ -49,6 +51,7 @@ struct Task {
     clock: Clock,
     posted: Arc<Notify>,
     db: Option<AnyConnection>,
+    pulse: Pulse,
     /// The state of authority as of the last commit.
     active: Arc<Active>,
 }
@@ -57,6 +60,7 @@ impl Tx {
     /// The connection, for a statement that changes something.
     pub fn writing(&mut self) -> &mut AnyConnection {
         self.wrote = true;
+        self.pulse.beat();
         &mut self.db
     }
 }
@@ -70,12 +74,14 @@ impl Writer {
     ) -> Self {
         let (queue, mut jobs) = mpsc::channel(MAX_BATCH * 8);
         let active = Arc::new(Active::trusting(&keys.trusted));
-        let mut task = Task { location, keys, clock, posted, db: None, active };
+        let pulse = Pulse::default();
+        let mut task =
+            Task { location, keys, clock, posted, db: None, pulse: pulse.clone(), active };
         tokio::spawn(async move {
             let mut batch = Vec::new();
             while jobs.recv_many(&mut batch, MAX_BATCH).await > 0 {
                 while !batch.is_empty() {
-                    if let Err(error) = task.commit(&mut batch).await {
+                    if let Err(error) = pulse.watch(task.commit(&mut batch)).await {
                         fail(&mut batch, error);
                     }
                 }
@@ -104,6 +110,7 @@ impl Task {
         let size = tx.head.size();
         let mut results = Vec::with_capacity(batch.len());
         for job in batch.iter_mut() {
+            self.pulse.beat();
             tx.active = tx.active.at(tx.changed, &self.keys.trusted, &mut tx.db).await?;
             (tx.now, tx.wrote) = (self.clock.now(), false);
             match job.run(&mut tx).await {
@@ -134,6 +141,7 @@ impl Task {
         {
             return Ok(tx);
         }
+        self.pulse.beat();
         let db = self.location.connect().await?;
         self.lock(db).await
     }
@@ -143,7 +151,8 @@ impl Task {
         let row = rows.first().ok_or_else(|| Error::damaged("the ledger has no head"))?;
         let (head, changed) = (from_json(row.try_get(0)?)?, row.try_get(1)?);
         let (keys, active, now) = (self.keys.clone(), self.active.clone(), self.clock.now());
-        Ok(Tx { db, keys, active, now, head, changed, posted: false, wrote: false })
+        let pulse = self.pulse.clone();
+        Ok(Tx { db, keys, active, now, head, changed, posted: false, wrote: false, pulse })
     }
 }
 
