@@ -10,111 +10,97 @@ use anyhow::{Result, bail};
 use futures::future::try_join_all;
 use permitslip::core::{Caller, Run};
 use permitslip::gate::{Ask, Authorized, Gate, NoFacts, PolicyFile, Report, Setup};
-use permitslip_tests::Postgres;
+use permitslip_tests::{Postgres, report};
 use serde_json::{Value, json};
 use sqlx::any::AnyPoolOptions;
 use sqlx::{AnyPool, Executor};
 
+/// `pay` has a rule alone. `refund` also spends from a daily cap, and takes a key once.
 const POLICY: &str = r#"
-agents.payer.tools = ["pay"]
-tools.pay.escalate_when = "cents > 5000"
+[agents.payer]
+tools = ["pay", "refund"]
+assurance = "L2"
+limits.currency_limits.USD = { max_per_tx = 5000, daily_cap = 1_000_000_000 }
+
+[tools.pay]
+escalate_when = "cents > 5000"
+
+[tools.refund]
+pack = "finance.payment.refund.v1"
+
+[tools.refund.context]
+order_id = "args.order"
+amount = "args.cents"
+idempotency_key = "args.order"
+customer_id = "caller.user"
+currency = { value = "USD" }
+region = { value = "US" }
+reason_code = { value = "customer_request" }
 "#;
-const ROUNDS: usize = 9;
+const ROUNDS: usize = 15;
 
 static NEXT: AtomicU64 = AtomicU64::new(0);
 
 #[tokio::main]
 async fn main() -> Result<()> {
     let server = Postgres::start().await?;
-    for name in ["SQLite", "PostgreSQL"] {
+    for store in ["SQLite", "PostgreSQL"] {
         let folder = tempfile::tempdir()?;
         let open = async |project: &str| {
             let mut setup = Setup::in_project(folder.path().join(project));
-            if name == "PostgreSQL" {
+            if store == "PostgreSQL" {
                 setup.store = server.create_database().await?;
             }
             let gate = setup.create("benchmark").await?;
             gate.admin("benchmark").apply(&PolicyFile::parse(POLICY, Path::new(""))?).await?;
             anyhow::Ok((gate, setup.store))
         };
-        let ((gate, store), (crowded, _)) = (open("few").await?, open("many").await?);
-        let pool = rows(&store).await?;
-        let calls = async |gate: &Gate, tasks, each| rate(tasks, each, gate.clone(), call).await;
+        let tell = |measure, (ours, peer), goal| {
+            report(&format!("{store}: {measure}"), ours, peer, "a second", goal);
+        };
+        let (gate, location) = open("busy").await?;
+        let pool = rows(&location).await?;
+        let calls = async |gate: &Gate, tool, tasks| rate(tasks, (gate.clone(), tool), call).await;
+        let commits = async |tasks| rate(tasks, pool.clone(), commit).await;
 
-        let (ours, peer) = medians(
-            async || calls(&gate, 1, 300).await,
-            async || rate(1, 300, pool.clone(), commit).await,
-        )
-        .await?;
-        report(
-            &format!("One durable call beside one commit, {name}"),
-            1e6 / ours,
-            1e6 / peer,
-            "µs",
-            None,
-        );
-        let (ours, peer) = medians(
-            async || calls(&gate, 64, 40).await,
-            async || rate(64, 40, pool.clone(), commit).await,
-        )
-        .await?;
-        report(
-            &format!("Durable calls beside commits, 64 concurrent, {name}"),
-            ours,
-            peer,
-            "per second",
-            Some(1.0),
-        );
+        let rates = medians(async || calls(&gate, "pay", 1).await, async || commits(1).await);
+        tell("calls one by one / commits", rates.await?, None);
+        let rates = medians(async || calls(&gate, "pay", 64).await, async || commits(64).await);
+        tell("calls, 64 at once / commits", rates.await?, Some("at least 1x"));
+        let rates = medians(async || calls(&gate, "refund", 64).await, async || commits(64).await);
+        tell("calls with a cap and a key, 64 at once / commits", rates.await?, None);
 
-        let (fresh, _) = open("fresh").await?;
-        rate(4, 25, fresh.clone(), escalate).await?;
-        rate(50, 200, crowded.clone(), escalate).await?;
-        let (ours, peer) =
-            medians(async || calls(&crowded, 1, 300).await, async || calls(&fresh, 1, 300).await)
-                .await?;
-        report(
-            &format!("Calls with 10,000 requests waiting beside 100, {name}"),
-            ours,
-            peer,
-            "per second",
-            Some(0.95),
-        );
-        calls(&gate, 64, 2000).await?;
-        let (ours, peer) =
-            medians(async || calls(&gate, 1, 300).await, async || calls(&fresh, 1, 300).await)
-                .await?;
-        report(
-            &format!("Calls on a ledger of 300,000 entries beside 10,000, {name}"),
-            ours,
-            peer,
-            "per second",
-            Some(0.9),
-        );
+        let ((few, _), (many, _)) = (open("few").await?, open("many").await?);
+        repeat(4, 25, few.clone(), escalate).await?;
+        repeat(50, 200, many.clone(), escalate).await?;
+        let on_few = async || calls(&few, "pay", 1).await;
+        let rates = medians(async || calls(&many, "pay", 1).await, on_few);
+        tell("calls while 10,000 wait / while 100 do", rates.await?, Some("at least 0.95x"));
+        repeat(64, 1600, (gate.clone(), "pay"), call).await?;
+        let rates = medians(async || calls(&gate, "pay", 1).await, on_few);
+        tell("calls on a ledger of 300,000 / of 10,000", rates.await?, Some("at least 0.9x"));
     }
     Ok(())
 }
 
-fn ask(cents: u64) -> Ask {
+fn ask(tool: &str, cents: u64) -> Ask {
     let id = NEXT.fetch_add(1, Ordering::Relaxed);
-    let run = Run {
-        namespace: "default".into(),
-        workflow_id: format!("ticket-{id}"),
-        run_id: id.to_string(),
-    };
-    let args = json!({ "order": id, "cents": cents, "note": "The parcel came late, and its box was torn." });
-    Ask::new(run, "1", "pay", &args.to_string(), Caller::agent("payer").for_user("customer"))
+    let (workflow_id, order) = (format!("ticket-{id}"), format!("order-{id:08}"));
+    let run = Run { namespace: "default".into(), workflow_id, run_id: id.to_string() };
+    let args = json!({ "order": order, "cents": cents, "note": "It came late, in a torn box." });
+    Ask::new(run, "1", tool, &args.to_string(), Caller::agent("payer").for_user("customer"))
 }
 
-async fn call(gate: Gate) -> Result<()> {
-    let Authorized::Run(permit) = gate.authorize::<Value>(ask(100), &NoFacts).await? else {
-        bail!("no permit")
+async fn call((gate, tool): (Gate, &'static str)) -> Result<()> {
+    match gate.authorize::<Value>(ask(tool, 100), &NoFacts).await? {
+        Authorized::Run(it) => gate.finish(it.attempt(), Report::Done("true".into())).await?,
+        other => bail!("no permit: {other:?}"),
     };
-    gate.finish(permit.attempt(), Report::Done("true".into())).await?;
     Ok(())
 }
 
 async fn escalate(gate: Gate) -> Result<()> {
-    match gate.authorize_waiting::<Value>(ask(9000), &NoFacts, Duration::ZERO).await? {
+    match gate.authorize_waiting::<Value>(ask("pay", 9000), &NoFacts, Duration::ZERO).await? {
         Authorized::Escalated { .. } => Ok(()),
         _ => bail!("no request"),
     }
@@ -144,13 +130,22 @@ async fn commit(pool: AnyPool) -> Result<()> {
     Ok(())
 }
 
-/// How often `job` ends in a second, while `tasks` tasks each run it `each` times.
-async fn rate<T, F>(tasks: u32, each: u32, with: T, job: fn(T) -> F) -> Result<f64>
+/// How often `job` ends in a second, in so many tasks at once.
+async fn rate<T, F>(tasks: u32, with: T, job: fn(T) -> F) -> Result<f64>
 where
     T: Clone + Send + 'static,
     F: Future<Output = Result<()>> + Send + 'static,
 {
-    let start = Instant::now();
+    let (each, start) = (if tasks == 1 { 200 } else { 30 }, Instant::now());
+    repeat(tasks, each, with, job).await?;
+    Ok(f64::from(tasks * each) / start.elapsed().as_secs_f64())
+}
+
+async fn repeat<T, F>(tasks: u32, each: u32, with: T, job: fn(T) -> F) -> Result<()>
+where
+    T: Clone + Send + 'static,
+    F: Future<Output = Result<()>> + Send + 'static,
+{
     let task = |with: T| async move {
         for _ in 0..each {
             job(with.clone()).await?;
@@ -158,8 +153,7 @@ where
         anyhow::Ok(())
     };
     let ended = try_join_all((0..tasks).map(|_| tokio::spawn(task(with.clone())))).await?;
-    ended.into_iter().collect::<Result<()>>()?;
-    Ok(f64::from(tasks * each) / start.elapsed().as_secs_f64())
+    ended.into_iter().collect()
 }
 
 /// Takes turns, so that both sides meet the same noise.
@@ -174,14 +168,4 @@ async fn medians(
     left.sort_by(f64::total_cmp);
     right.sort_by(f64::total_cmp);
     Ok((left[ROUNDS / 2], right[ROUNDS / 2]))
-}
-
-fn report(measure: &str, ours: f64, peer: f64, unit: &str, at_least: Option<f64>) {
-    let (goal, met) =
-        at_least.map(|ratio| (format!("at least {ratio}x"), ours >= ratio * peer)).unzip();
-    let (ours, peer) = (ours.round(), peer.round());
-    println!(
-        "{}",
-        json!({ "measure": measure, "ours": ours, "peer": peer, "unit": unit, "goal": goal, "met": met })
-    );
 }

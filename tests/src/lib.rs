@@ -6,6 +6,7 @@
 mod agent;
 mod bank;
 mod boundary;
+mod measure;
 mod outsiders;
 mod payments;
 mod postgres;
@@ -21,6 +22,7 @@ use tokio::sync::OnceCell;
 pub use agent::{Agent, Plan, Step};
 pub use bank::{Bank, Quirk, Refund, RefundTool};
 pub use boundary::CRASH_AT;
+pub use measure::report;
 pub use outsiders::{MailServer, S3Server, python, python_says};
 pub use payments::{PAYMENTS_POLICY, Payments};
 pub use postgres::Postgres;

@@ -191,7 +191,8 @@ impl Plan {
 
 impl Tx {
     async fn apply(&mut self, by: &By, file: &PolicyFile, by_worker: bool) -> Result<Plan> {
-        let plan = Plan::of(file, &self.active, &mut self.db, self.now).await?;
+        let (active, now) = (self.active.clone(), self.now);
+        let plan = Plan::of(file, &active, self.reading().await?, now).await?;
         let can_sign = self.keys.signer(&[Role::Registry], self.active.authority()).is_ok();
         // A worker notes even a file that changes nothing, so that its restart undoes no later change.
         if plan.is_empty() && !(by_worker && can_sign) {
@@ -212,7 +213,7 @@ impl Tx {
             }
         }
         for &id in &plan.voids {
-            let mut request = requests::by_id(&mut self.db, id).await?;
+            let mut request = requests::by_id(self.reading().await?, id).await?;
             self.close(&mut request, Closed::Void, "the tool's policy changed").await?;
         }
         Ok(plan)

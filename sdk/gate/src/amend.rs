@@ -5,7 +5,7 @@ use permitslip_core::{
 };
 
 use crate::keyring::random;
-use crate::store::{Tx, calls, requests};
+use crate::store::{Tx, requests};
 use crate::{Error, Gate, Refusal, Request, Result};
 
 impl Gate {
@@ -26,7 +26,7 @@ impl Gate {
 impl Tx {
     async fn amend(&mut self, replaces: RequestId, args: &Args, editor: &str) -> Result<Request> {
         let (mut old, active) =
-            (requests::by_id(&mut self.db, replaces).await?, self.active.clone());
+            (requests::by_id(self.reading().await?, replaces).await?, self.active.clone());
         old.still_waits(self.now)?;
         old.poll(active.authority(), self.now)?.admits(editor)?;
         let (shown, subject) = (old.disclosure()?.clone(), old.decision.subject.clone());
@@ -44,7 +44,7 @@ impl Tx {
         let input = active.input(&call, args, &shown.facts, self.now);
         let refused = |it: Decision| Error::Refused(Refusal::new(it.code, it.message));
         let screened = screen(&input).map_err(refused)?;
-        let mut row = calls::by_id(&mut self.db, subject.call).await?;
+        let mut row = self.call(subject.call).await?;
         let usage = self.usage(&row, screened.charges()).await?;
         let edit = Edit { args: args.clone(), floor: old.rule.clone() };
         let decision = edit.constrain(screened.decide(&usage));

@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::keyring::random;
 use crate::store::Tx;
-use crate::store::calls::{self, CallRow, End, Lookup};
-use crate::{Ask, Attempt, Ending, Error, Gate, Refusal, Result, ending};
+use crate::store::calls::{CallRow, End, Key, Lookup};
+use crate::{Ask, Attempt, Ending, Error, Gate, Refusal, Result};
 
 /// How long a report waits for a store that is down, before its call is left unknown.
 const PATIENCE: Duration = Duration::from_secs(15 * 60);
@@ -62,11 +62,10 @@ impl Gate {
         let data = std::sync::Arc::new((attempt, report));
         let (start, mut pause) = (tokio::time::Instant::now(), Duration::from_millis(50));
         loop {
-            match self
-                .store
-                .write(data.clone(), |tx, data| Box::pin(tx.finish(data.0, &data.1)))
-                .await
-            {
+            let written = self.store.write_call(Key::Id(attempt.call), data.clone(), |tx, data| {
+                Box::pin(tx.finish(data.0, &data.1))
+            });
+            match written.await {
                 Err(cause @ (Error::Store(_) | Error::NoKey(_))) if start.elapsed() < PATIENCE => {
                     tracing::warn!(call = %attempt.call, %cause, "cannot record an outcome yet");
                     tokio::time::sleep(pause).await;
@@ -81,8 +80,10 @@ impl Gate {
     #[tracing::instrument(skip_all, fields(workflow_id = ask.call.run.workflow_id, step = ask.call.step))]
     pub async fn settle(&self, ask: &Ask, reason: &str) -> Result<Ending> {
         let reason = reason.split_at(reason.floor_char_boundary(Report::MAX_ERROR)).0;
-        let data = (Lookup::of(ask), reason.to_owned());
-        self.store.write(data, |tx, (lookup, reason)| Box::pin(tx.settle(lookup, reason))).await
+        let data = (Lookup::of(ask), ask.call.step.clone(), reason.to_owned());
+        self.store
+            .write(data, |tx, (lookup, step, why)| Box::pin(tx.settle(*lookup, step, why)))
+            .await
     }
 
     /// Records what a person found out about a call whose outcome is unknown.
@@ -111,9 +112,9 @@ impl Tx {
         Attempt { call, number }: Attempt,
         report: &Report,
     ) -> Result<Option<Ending>> {
-        let mut row = calls::by_id(&mut self.db, call).await?;
+        let mut row = self.call(call).await?;
         if !row.progress.open.contains(&number) {
-            return ending::of(&mut self.db, &row).await;
+            return self.ending(&row).await;
         }
         let (fate, text) = report.parts();
         let outcome = |text_hash| Body::Outcome { attempt: number, call, fate, text_hash };
@@ -146,18 +147,18 @@ impl Tx {
         } else if matches!(fate, Fate::Done | Fate::Failed | Fate::HandedOver) {
             self.set_released(&mut row, false).await?;
         }
-        self.save_call(&row).await?;
+        self.save_call(&row);
         match row.progress.end {
-            Some(End::Done { entry: first }) if first == entry => {
-                ending::done(&mut self.db, &row, Ok(text.into())).await.map(Some)
+            Some(End::Done { entry: it }) if it == entry && row.progress.changed_args.is_none() => {
+                Ok(Some(Ending::done(Ok(text.into()), None)))
             }
-            _ => ending::of(&mut self.db, &row).await,
+            _ => self.ending(&row).await,
         }
     }
 
-    async fn settle(&mut self, lookup: &Lookup, reason: &str) -> Result<Ending> {
-        let (mut row, _) = self.look_up(lookup).await?;
-        if let Some(ending) = ending::of(&mut self.db, &row).await? {
+    async fn settle(&mut self, lookup: Lookup, step: &str, reason: &str) -> Result<Ending> {
+        let (mut row, _) = self.look_up(lookup, step).await?;
+        if let Some(ending) = self.ending(&row).await? {
             return Ok(ending);
         }
         if let Some(id) = row.progress.request {
@@ -165,7 +166,7 @@ impl Tx {
             if request.closed().is_none() {
                 self.close(&mut request, Closed::Withdrawn, reason).await?;
             }
-            row = calls::by_id(&mut self.db, row.id).await?;
+            row = self.call(row.id).await?;
         }
         if row.progress.end.is_none() {
             let call = row.id;
@@ -178,9 +179,9 @@ impl Tx {
             progress.end = progress.open.is_empty().then_some(end);
             progress.settled = true;
             row.lapse(self.now);
-            self.save_call(&row).await?;
+            self.save_call(&row);
         }
-        Ok(ending::of(&mut self.db, &row).await?.unwrap_or(Ending::Unknown(row.id)))
+        Ok(self.ending(&row).await?.unwrap_or(Ending::Unknown(row.id)))
     }
 
     async fn resolve(
@@ -190,7 +191,7 @@ impl Tx {
         actor: &str,
         reason: &str,
     ) -> Result<()> {
-        let mut row = calls::by_id(&mut self.db, call).await?;
+        let mut row = self.call(call).await?;
         match row.due {
             None => {
                 return Err(Error::Invalid(format!("the outcome of call {call} is not unknown")));
@@ -207,14 +208,15 @@ impl Tx {
         let entry = self.note(row.salt()?, &text, resolution).await?;
         row.progress.end = Some(if happened { End::FoundDone } else { End::Failed { entry } });
         self.set_released(&mut row, !happened).await?;
-        self.save_call(&row).await
+        self.save_call(&row);
+        Ok(())
     }
 
     /// Tells the caller that an attempt has not reported, and puts the call before people.
     pub(crate) async fn leave_unknown(&mut self, row: &mut CallRow) -> Result<Ending> {
         row.progress.settled = true;
         row.lapse(self.now);
-        self.save_call(row).await?;
+        self.save_call(row);
         Ok(Ending::Unknown(row.id))
     }
 }

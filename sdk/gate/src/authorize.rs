@@ -9,9 +9,9 @@ use serde::de::DeserializeOwned;
 
 use crate::ask::typed;
 use crate::dispatch::{Dispatch, INVALID};
-use crate::store::calls::{self, CallRow, Lookup};
+use crate::store::calls::{CallRow, Key, Lookup};
 use crate::store::{Tx, entries};
-use crate::{Ask, Attempt, Ending, Error, Facts, FactsError, Gate, Permit, Result, ending};
+use crate::{Ask, Attempt, Ending, Error, Facts, FactsError, Gate, Permit, Result};
 
 /// The gate's answer to one dispatch.
 #[derive(Debug)]
@@ -52,19 +52,18 @@ impl Gate {
     where
         A: DeserializeOwned + Send + 'static,
     {
-        let (ask, mut amended) = (Arc::new(ask), None);
+        let (lookup, ask, mut amended) = (Lookup::of(&ask), Arc::new(ask), None);
         loop {
             let args = amended.as_ref().map_or(&ask.call.args, |Amended(_, edit)| &edit.args);
             let facts = match ask.flaw.clone().map_or_else(|| typed::<A>(args), Err) {
                 Ok(args) => facts.read(&args).await,
                 Err(cause) => Err(FactsError::Invalid(cause)),
             };
-            let prepared = Prepared { lookup: Lookup::of(&ask), ask: ask.clone(), amended, facts };
-            match self
-                .store
-                .write(prepared, |tx, prepared| Box::pin(tx.authorize(prepared)))
-                .await?
-            {
+            let prepared = Prepared { lookup, ask: ask.clone(), amended, facts };
+            let written = self.store.write_call(Key::Lookup(lookup), prepared, |tx, prepared| {
+                Box::pin(tx.authorize(prepared))
+            });
+            match written.await? {
                 Ok(answer) => return Ok(answer),
                 Err(newer) => amended = Some(newer),
             }
@@ -82,7 +81,7 @@ impl Tx {
         if ask.answer_by.is_some_and(|limit| limit <= Instant::now()) {
             return Err(Error::Late);
         }
-        let (mut row, unknown_twin) = self.look_up(lookup).await?;
+        let (mut row, unknown_twin) = self.look_up(*lookup, &ask.call.step).await?;
         let mut ask = Cow::Borrowed(&**ask);
         if ask.call.step != row.progress.step {
             ask.to_mut().call.step.clone_from(&row.progress.step);
@@ -92,9 +91,9 @@ impl Tx {
         if let Some(id) = row.progress.request.filter(|_| row.progress.end.is_none()) {
             request = Some(self.current_request(id).await?);
             request.take_if(|it| !matches!(it.closed(), None | Some(Closed::Approved)));
-            row = calls::by_id(&mut self.db, row.id).await?;
+            row = self.call(row.id).await?;
         }
-        if let Some(ending) = ending::of(&mut self.db, &row).await? {
+        if let Some(ending) = self.ending(&row).await? {
             return Ok(Ok(Authorized::Ended(ending)));
         }
         if let Some(permit) = self.undelivered(&row, ask).await? {
@@ -105,14 +104,14 @@ impl Tx {
         }
         if active.authority().is_frozen(&call.tool) {
             if request.is_some() && !std::mem::replace(&mut row.progress.delayed, true) {
-                self.save_call(&row).await?;
+                self.save_call(&row);
             }
             return Ok(Ok(Authorized::Frozen));
         }
         if let Some(index) =
             row.progress.amendment.filter(|&it| amended.as_ref().is_none_or(|known| known.0 != it))
         {
-            let edit = entries::at(&mut self.db, index)
+            let edit = entries::at(self.reading().await?, index)
                 .await?
                 .disclosure()
                 .and_then(|it| it.reading.edited.clone());
@@ -154,7 +153,7 @@ impl Tx {
         if ask.executor.is_none() || row.progress.open.is_empty() {
             return Ok(None);
         }
-        for record in entries::of_call(&mut self.db, row.id).await? {
+        for record in entries::of_call(self.reading().await?, row.id).await? {
             if let (Body::Permit(grant), Some(shown)) = (&record.entry.body, record.disclosure())
                 && grant.executor == ask.executor
                 && row.progress.open.contains(&grant.approved_for.attempt)

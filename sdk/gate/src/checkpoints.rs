@@ -33,7 +33,7 @@ impl Gate {
             Box::pin(async move {
                 for gone in known.iter().filter(|name| !names.contains(name)) {
                     let query = sqlx::query("DELETE FROM anchors WHERE name = $1");
-                    query.bind(gone).execute(tx.writing()).await?;
+                    query.bind(gone).execute(tx.writing().await?).await?;
                 }
                 for name in names {
                     tx.note_anchored(name, 0, "").await?;
@@ -58,7 +58,7 @@ impl Tx {
         let sql = "INSERT INTO anchors VALUES ($1, $2, $3, $4) ON CONFLICT (name) \
                    DO UPDATE SET size = $2, time = $3, note = $4 WHERE anchors.size < $2";
         let query = sqlx::query(sql).bind(anchor).bind(size as i64).bind(self.now.0).bind(note);
-        query.execute(self.writing()).await?;
+        query.execute(self.writing().await?).await?;
         Ok(())
     }
 }

@@ -10,9 +10,9 @@ use serde::de::DeserializeOwned;
 use crate::ask::typed;
 use crate::keyring::random;
 use crate::store::budgets::Claim;
-use crate::store::calls::{self, CallRow, End};
+use crate::store::calls::{CallRow, End};
 use crate::store::{Tx, requests};
-use crate::{Ask, Attempt, Authorized, Ending, Error, Permit, Refusal, Request, Result, ending};
+use crate::{Ask, Attempt, Authorized, Ending, Error, Permit, Refusal, Request, Result};
 
 pub(crate) const INVALID: &str = "oap.invalid_context";
 
@@ -148,7 +148,7 @@ impl Dispatch<'_> {
         self.row.progress.changed_args = (shown.args != self.ask.call.args).then_some(index);
         self.row.progress.open.push(number);
         self.row.due = Some(due);
-        self.tx.save_call(&self.row).await?;
+        self.tx.save_call(&self.row);
         let attempt = Attempt { call: self.row.id, number };
         Ok(Authorized::Run(Box::new(Permit::new(attempt, entry, shown)?)))
     }
@@ -200,7 +200,9 @@ impl Dispatch<'_> {
     /// After a reset, another call can take the step of one that still waits. Nobody would hear its answer.
     async fn withdraw_superseded(&mut self) -> Result<()> {
         let call = &self.ask.call;
-        for mut other in requests::open_in_workflow(&mut self.tx.db, &call.run.workflow_id).await? {
+        for mut other in
+            requests::open_in_workflow(self.tx.reading().await?, &call.run.workflow_id).await?
+        {
             let subject = &other.decision.subject;
             if subject.run == call.run && subject.step_index == call.step {
                 self.tx
@@ -213,7 +215,7 @@ impl Dispatch<'_> {
 
     /// Answers a call whose `once_per` key is taken.
     async fn yield_to<A>(self, holder: CallId, same: bool) -> Result<Authorized<A>> {
-        let first = calls::by_id(&mut self.tx.db, holder).await?;
+        let first = self.tx.call(holder).await?;
         if first.progress.end.is_none() && !first.is_unknown(self.input.now) {
             Err(Error::Busy)
         } else if same && self.row.progress.open.is_empty() {
@@ -230,8 +232,8 @@ impl Dispatch<'_> {
         self.tx.append(Body::Repeat { decision, of }, Some(Detail::Decision(disclosure))).await?;
         self.void_request(&message).await?;
         self.row.progress.end = Some(End::Repeats { call: of });
-        self.tx.save_call(&self.row).await?;
-        let ending = ending::of(&mut self.tx.db, &self.row).await?;
+        self.tx.save_call(&self.row);
+        let ending = self.tx.ending(&self.row).await?;
         Ok(Authorized::Ended(ending.unwrap_or(Ending::Unknown(of))))
     }
 
@@ -247,7 +249,7 @@ impl Dispatch<'_> {
             self.void_request(&decision.message).await?;
             self.row.progress.end = Some(End::Refused { code: decision.code.clone(), entry });
         }
-        self.tx.save_call(&self.row).await?;
+        self.tx.save_call(&self.row);
         Ok(Authorized::Ended(Ending::Refused(Refusal::new(decision.code, decision.message))))
     }
 

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use sqlx::AnyConnection;
 
 use crate::Result;
+use crate::store::Tx;
 use crate::store::calls::{self, CallRow, End};
 use crate::store::entries::{self, text_beside};
 
@@ -88,6 +89,24 @@ impl fmt::Display for Refusal {
 
 impl std::error::Error for Refusal {}
 
+impl Ending {
+    /// No JSON text is empty, so the empty one stands for a result that was too large to keep.
+    pub(crate) fn done(result: Result<String, Omitted>, ran_with: Option<String>) -> Self {
+        let kept = |text: String| if text.is_empty() { Err(Omitted::TooLarge) } else { Ok(text) };
+        Self::Done { result: result.and_then(kept), ran_with }
+    }
+}
+
+impl Tx {
+    /// [`of`], which asks the store nothing about a call that goes on.
+    pub(crate) async fn ending(&mut self, row: &CallRow) -> Result<Option<Ending>> {
+        if row.progress.end.is_none() && !row.progress.settled {
+            return Ok(None);
+        }
+        of(self.reading().await?, row).await
+    }
+}
+
 /// The answer of a call that can get no further permit.
 pub(crate) async fn of(db: &mut AnyConnection, row: &CallRow) -> Result<Option<Ending>> {
     if let Some(End::Repeats { call }) = row.progress.end {
@@ -98,19 +117,16 @@ pub(crate) async fn of(db: &mut AnyConnection, row: &CallRow) -> Result<Option<E
     own(db, row).await
 }
 
-/// No JSON text is empty, so the empty one stands for a result that was too large to keep.
-pub(crate) async fn done(
+async fn done(
     db: &mut AnyConnection,
     row: &CallRow,
     result: Result<String, Omitted>,
 ) -> Result<Ending> {
-    let result =
-        result.and_then(|text| if text.is_empty() { Err(Omitted::TooLarge) } else { Ok(text) });
     let changed = match row.progress.changed_args {
         Some(permit) => entries::at(db, permit).await?.disclosure().map(|it| it.args.text().into()),
         None => None,
     };
-    Ok(Ending::Done { result, ran_with: changed })
+    Ok(Ending::done(result, changed))
 }
 
 async fn own(db: &mut AnyConnection, row: &CallRow) -> Result<Option<Ending>> {

@@ -82,11 +82,11 @@ impl Tx {
     async fn erase(&mut self, by: &By, ids: &[CallId]) -> Result<Erased> {
         let (mut calls, mut unfinished, mut texts) = (Vec::new(), Vec::new(), 0);
         for &id in ids {
-            let mut row = calls::by_id(&mut self.db, id).await?;
+            let mut row = self.call(id).await?;
             if let Some(request) = row.progress.request.filter(|_| row.progress.end.is_none()) {
                 // A request whose workflow is gone has expired without anybody recording it.
                 self.current_request(request).await?;
-                row = calls::by_id(&mut self.db, id).await?;
+                row = self.call(id).await?;
             }
             if row.progress.end.is_none() && !self.is_abandoned(&row).await? {
                 unfinished.push(id);
@@ -101,7 +101,7 @@ impl Tx {
                     // They tell its amounts, and only a late report would need them.
                     progress.holds = Default::default();
                 }
-                self.save_call(&row).await?;
+                self.save_call(&row);
                 texts += self.erase_call(id).await?;
                 calls.push(id);
             }
@@ -120,10 +120,11 @@ impl Tx {
             return Ok(false);
         }
         let query = sqlx::query_scalar("SELECT max(time) FROM entries WHERE call_id = $1");
-        let last: Option<i64> = query.bind(row.id.to_string()).fetch_one(&mut self.db).await?;
+        let last: Option<i64> =
+            query.bind(row.id.to_string()).fetch_one(self.reading().await?).await?;
         let mut until = Time(last.unwrap_or_default()) + ABANDONED;
         if let Some(id) = row.progress.request {
-            let request = requests::by_id(&mut self.db, id).await?;
+            let request = requests::by_id(self.reading().await?, id).await?;
             if matches!(request.closed(), None | Some(Closed::Approved)) {
                 until = until.max(request.deadline + request.rule().valid_for);
             }
@@ -136,23 +137,24 @@ impl Tx {
         let id = id.to_string();
         let sql =
             "SELECT text FROM entries WHERE call_id = $1 AND kind IN ('escalation', 'amendment')";
-        let opened: Vec<String> = sqlx::query_scalar(sql).bind(&id).fetch_all(&mut self.db).await?;
+        let opened: Vec<String> =
+            sqlx::query_scalar(sql).bind(&id).fetch_all(self.reading().await?).await?;
         for text in opened {
             let entry: permitslip_core::Entry =
                 serde_json::from_str(&text).map_err(Error::damaged)?;
             if let Body::Escalation { request, .. } | Body::Amendment { request, .. } = entry.body {
                 let query = sqlx::query("UPDATE requests SET likeness = NULL WHERE id = $1");
-                query.bind(request.to_string()).execute(self.writing()).await?;
+                query.bind(request.to_string()).execute(self.writing().await?).await?;
                 // An undelivered vote holds its reason. Its workflow needs only to be woken.
                 let query = sqlx::query("UPDATE outbox SET text = $1 WHERE address = $2");
                 let query = query.bind(protocol::wake_signal(request));
-                query.bind(protocol::workflow_id(request)).execute(self.writing()).await?;
+                query.bind(protocol::workflow_id(request)).execute(self.writing().await?).await?;
             }
         }
         let query =
             sqlx::query("UPDATE calls SET salt = NULL, likeness = '', twin = NULL WHERE id = $1");
-        query.bind(&id).execute(self.writing()).await?;
+        query.bind(&id).execute(self.writing().await?).await?;
         let sql = "UPDATE entries SET detail = NULL WHERE call_id = $1 AND detail IS NOT NULL";
-        Ok(sqlx::query(sql).bind(&id).execute(self.writing()).await?.rows_affected())
+        Ok(sqlx::query(sql).bind(&id).execute(self.writing().await?).await?.rows_affected())
     }
 }

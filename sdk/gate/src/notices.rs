@@ -165,18 +165,22 @@ impl Tx {
         let sql = "DELETE FROM outbox WHERE id IN \
                    (SELECT id FROM outbox WHERE channel = $1 ORDER BY due LIMIT 100) RETURNING address, text";
         let letters: Vec<(String, String)> =
-            sqlx::query_as(sql).bind(NOTICES).fetch_all(self.writing()).await?;
+            sqlx::query_as(sql).bind(NOTICES).fetch_all(self.writing().await?).await?;
         for (address, event) in letters {
-            let request = requests::by_id(&mut self.db, parsed::<RequestId>(&address)?).await?;
+            let request =
+                requests::by_id(self.reading().await?, parsed::<RequestId>(&address)?).await?;
             let now = self.now;
             for route in routes.iter().filter(|route| route.wants(&request, now)) {
                 self.forward(route, &address, &event).await?;
             }
         }
         let calls: Vec<String> =
-            sqlx::query_scalar(untold!()).bind(self.now.0).fetch_all(&mut self.db).await?;
+            sqlx::query_scalar(untold!()).bind(self.now.0).fetch_all(self.reading().await?).await?;
         for call in calls {
-            sqlx::query("INSERT INTO told VALUES ($1)").bind(&call).execute(self.writing()).await?;
+            sqlx::query("INSERT INTO told VALUES ($1)")
+                .bind(&call)
+                .execute(self.writing().await?)
+                .await?;
             for route in routes.iter().filter(|route| route.unknown) {
                 self.forward(route, &call, UNKNOWN).await?;
             }

@@ -103,7 +103,7 @@ impl Gate {
                 Box::pin(async move {
                     sqlx::query("DELETE FROM outbox WHERE id = $1")
                         .bind(id)
-                        .execute(tx.writing())
+                        .execute(tx.writing().await?)
                         .await?;
                     Ok(())
                 })
@@ -118,7 +118,7 @@ impl Gate {
             Box::pin(async move {
                 let sql = "UPDATE outbox SET due = $1, tries = $3 + 1 WHERE id = $2 AND tries = $3";
                 let query = sqlx::query(sql).bind((tx.now + *pause).0).bind(id).bind(*tries);
-                Ok(query.execute(tx.writing()).await?.rows_affected() == 1)
+                Ok(query.execute(tx.writing().await?).await?.rows_affected() == 1)
             })
         });
         postponed.await
@@ -142,7 +142,7 @@ impl Tx {
         let sql = "INSERT INTO outbox VALUES ($1, $2, $3, $4, $5, $6, 0) ON CONFLICT DO NOTHING";
         let query = sqlx::query(sql).bind(id).bind(channel).bind(address).bind(text);
         let earliest = if due > self.now { due.0 } else { due.0 - AGES };
-        query.bind(due.0).bind(earliest).execute(self.writing()).await?;
+        query.bind(due.0).bind(earliest).execute(self.writing().await?).await?;
         self.posted = true;
         Ok(())
     }

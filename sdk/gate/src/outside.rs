@@ -6,7 +6,7 @@ use permitslip_core::{Body, Intent, RequestId, Role, SignedPermit, VerifiedPermi
 use serde::de::DeserializeOwned;
 use tokio::time::{Instant, sleep};
 
-use crate::store::{Tx, calls};
+use crate::store::Tx;
 use crate::{
     Advanced, Ask, Attempt, Authorized, Ending, Error, Event, Facts, Gate, Report, Result,
 };
@@ -112,7 +112,7 @@ impl Gate {
 
 impl Tx {
     async fn redeem(&mut self, Attempt { call, number }: Attempt) -> Result<()> {
-        let mut row = calls::by_id(&mut self.db, call).await?;
+        let mut row = self.call(call).await?;
         let progress = &mut row.progress;
         let is_live = progress.attempts == number && progress.open.contains(&number);
         if !is_live || progress.redeemed == number || progress.settled || progress.end.is_some() {
@@ -120,6 +120,7 @@ impl Tx {
         }
         progress.redeemed = number;
         self.append(Body::Redemption { attempt: number, call }, None).await?;
-        self.save_call(&row).await
+        self.save_call(&row);
+        Ok(())
     }
 }

@@ -6,10 +6,10 @@ use permitslip_core::{
 };
 use serde::{Deserialize, Serialize};
 
-use crate::store::calls::{self, CallRow, End};
+use crate::store::calls::{CallRow, End};
 use crate::store::requests::{self, Progress};
 use crate::store::{Tx, entries};
-use crate::{Ending, Error, Gate, Refusal, Request, Result, ending, protocol};
+use crate::{Ending, Error, Gate, Refusal, Request, Result, protocol};
 
 /// What has happened to the workflow that waits for a request.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -91,7 +91,7 @@ impl Tx {
     ) -> Result<Request> {
         let (index, _) = self.append(body, Some(Detail::Decision(shown))).await?;
         let mut request =
-            Request::of(entries::at(&mut self.db, index).await?, Progress::default())?;
+            Request::of(entries::at(self.reading().await?, index).await?, Progress::default())?;
         let binding =
             self.active.tools().get(&request.decision.subject.tool).and_then(|it| it.binding());
         request.progress.justification = binding.and_then(|binding| binding.justification.clone());
@@ -99,7 +99,7 @@ impl Tx {
         row.progress.request = Some(request.id);
         row.progress.amendment = request.replaces.map(|_| index).or(row.progress.amendment);
         row.progress.delayed = false;
-        self.save_call(row).await?;
+        self.save_call(row);
         Ok(request)
     }
 
@@ -127,7 +127,7 @@ impl Tx {
 
     /// The request, closed first if its deadline has passed.
     pub(crate) async fn current_request(&mut self, id: RequestId) -> Result<Request> {
-        let mut request = requests::by_id(&mut self.db, id).await?;
+        let mut request = requests::by_id(self.reading().await?, id).await?;
         if request.closed().is_none() && self.now >= request.deadline {
             let reason = format!("nobody approved this call before {}", request.deadline);
             self.close(&mut request, Closed::Expired, &reason).await?;
@@ -158,7 +158,7 @@ impl Tx {
         stale
             .bind(id.to_string())
             .bind(format!("{}%", protocol::NOTICES))
-            .execute(self.writing())
+            .execute(self.writing().await?)
             .await?;
         self.save_request(request).await?;
         let code = match state {
@@ -167,9 +167,10 @@ impl Tx {
             Closed::Withdrawn => Refusal::WITHDRAWN,
             Closed::Approved | Closed::Void => return Ok(()),
         };
-        let mut row = calls::by_id(&mut self.db, call).await?;
+        let mut row = self.call(call).await?;
         row.progress.end.get_or_insert(End::Refused { code: code.into(), entry });
-        self.save_call(&row).await
+        self.save_call(&row);
+        Ok(())
     }
 
     /// Without a workflow's time, whoever waits is outside Temporal.
@@ -202,8 +203,8 @@ impl Tx {
             }
             Some(Closed::Approved | Closed::Void) => Ok(Advanced::Void),
             Some(Closed::Rejected | Closed::Expired | Closed::Withdrawn) => {
-                let row = calls::by_id(&mut self.db, request.decision.subject.call).await?;
-                match ending::of(&mut self.db, &row).await? {
+                let row = self.call(request.decision.subject.call).await?;
+                match self.ending(&row).await? {
                     Some(Ending::Refused(refusal)) => Ok(Advanced::Refused(refusal)),
                     _ => Ok(Advanced::Void),
                 }
@@ -231,7 +232,7 @@ impl Tx {
 
     async fn vote(&mut self, cast: &CastVote) -> Result<Request> {
         let CastVote { reason, signed } = cast;
-        let mut request = requests::by_id(&mut self.db, signed.vote.request).await?;
+        let mut request = requests::by_id(self.reading().await?, signed.vote.request).await?;
         if request.votes().contains(signed) {
             return Ok(request);
         }

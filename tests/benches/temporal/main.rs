@@ -14,7 +14,7 @@ use futures::future::join_all;
 use permitslip::core::Choice;
 use permitslip::gate::KeyFile;
 use permitslip::testing::{DevServer, Replay};
-use permitslip_tests::{Agent, Rig, Run, Step, until};
+use permitslip_tests::{Agent, Rig, Run, Step, report, until};
 use temporalio_client::UntypedSignal;
 use temporalio_common::data_converters::RawValue;
 use temporalio_common::protos::temporal::api::enums::v1::EventType;
@@ -23,7 +23,6 @@ use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 use crate::parts::{POLICY, Path, Series, Signalled};
 
 const PATHS: [Path; 3] = [Path::Bare, Path::Tool, Path::Existing];
-const NAMES: [&str; 3] = ["bare activity", "gated tool", "gated existing activity"];
 const CONCURRENT: usize = 32;
 
 struct Bench {
@@ -40,7 +39,7 @@ async fn main() {
     let _worker = parts::worker(&rig, sender).await;
     let is_full = std::env::args().any(|arg| arg == "--bench");
     if !is_full {
-        println!("A trial with small counts. These figures mean nothing.");
+        eprintln!("A trial with small counts. These figures mean nothing.");
     }
     let mut bench = Bench { rig, starts, is_full };
     bench.latency().await;
@@ -60,12 +59,24 @@ impl Bench {
             times.0[side].extend(gaps.filter(|_| is_warm));
             events[side] = run.history().await.len();
         }
-        times.print("Latency of one call (goal for the gated tool: 1.10x)", &NAMES);
+        times.report(1, "Allowed call on Temporal / a bare activity", Some("at most 1.1x"));
+        times.report(2, "Gated existing activity / a bare one", None);
         let frame = self.series(Path::Bare, 0).await.history().await.len();
-        println!("\nHistory events for one call");
-        for (name, events) in NAMES.iter().zip(events) {
-            println!("  {name:<34} {:.1}", (events - frame) as f64 / calls as f64);
-        }
+        let [bare, tool, existing] = events.map(|count| (count - frame) as f64 / calls as f64);
+        report(
+            "History of an allowed call / of a bare activity",
+            tool,
+            bare,
+            "events",
+            Some("at most 1x"),
+        );
+        report(
+            "History of a gated existing activity / of a bare one",
+            existing,
+            bare,
+            "events",
+            None,
+        );
     }
 
     async fn throughput(&mut self) {
@@ -76,11 +87,11 @@ impl Bench {
             times.0[side].extend(is_warm.then(|| start.elapsed()));
             assert_eq!(self.drain().len(), CONCURRENT * calls);
         }
-        println!("\nCalls per second, from {CONCURRENT} workflows at once");
-        let rate = |side| (CONCURRENT * calls) as f64 / times.quantile(side, 0.5);
-        for (side, name) in NAMES.iter().enumerate() {
-            println!("  {name:<34} {:>8.0}  {:.2}x", rate(side), rate(side) / rate(0));
-        }
+        let [bare, tool, existing] =
+            [0, 1, 2].map(|side| (CONCURRENT * calls) as f64 / times.median(side));
+        let measure = |what| format!("{what} from {CONCURRENT} workflows / bare activities");
+        report(&measure("Allowed calls"), tool, bare, "a second", Some("at least 0.9x"));
+        report(&measure("Gated existing activities"), existing, bare, "a second", None);
     }
 
     /// From sending a vote or a signal until the work starts. Gives one approved run.
@@ -111,12 +122,10 @@ impl Bench {
             let started = self.starts.try_recv().unwrap();
             times.0[side].extend(is_warm.then(|| started - sent));
         }
-        let names = [
-            "plain signal and activity",
-            "vote in the worker's process",
-            "vote through the store alone",
-        ];
-        times.print("From a vote to the tool's start", &names);
+        for (side, place) in [(1, "in the worker"), (2, "from another process")] {
+            let measure = format!("Vote {place} to tool start / a signal and an activity");
+            times.report(side, &measure, Some("at most 3x"));
+        }
         approved.unwrap()
     }
 
@@ -136,8 +145,8 @@ impl Bench {
             times.0[side].extend(is_warm.then(|| start.elapsed()));
             assert_eq!((replayed.histories, replayed.tokens_valid), (count, count * side));
         }
-        let title = format!("Replay of {count} copies of an approved call's history (goal: 1.10x)");
-        times.print(&title, &["tokens unchecked", "tokens checked"]);
+        let measure = format!("Replay {count} histories, tokens checked / unchecked");
+        times.report(1, &measure, Some("at most 1.1x"));
     }
 
     async fn series(&self, path: Path, calls: usize) -> Run {
@@ -161,21 +170,14 @@ struct Samples([Vec<Duration>; 3]);
 
 impl Samples {
     /// In seconds.
-    fn quantile(&self, side: usize, share: f64) -> f64 {
+    fn median(&self, side: usize) -> f64 {
         let mut times = self.0[side].clone();
         times.sort();
-        times[(times.len() as f64 * share) as usize].as_secs_f64()
+        times[times.len() / 2].as_secs_f64()
     }
 
-    fn print(&self, title: &str, names: &[&str]) {
-        println!("\n{title}");
-        for (side, name) in names.iter().enumerate() {
-            let [median, tail] = [0.5, 0.95].map(|share| self.quantile(side, share) * 1e3);
-            let (ratio, count) = (median / self.quantile(0, 0.5) / 1e3, self.0[side].len());
-            println!(
-                "  {name:<34} median {median:>8.2} ms  {ratio:.2}x   p95 {tail:>8.2} ms   n={count}"
-            );
-        }
+    fn report(&self, side: usize, measure: &str, goal: Option<&str>) {
+        report(measure, self.median(side) * 1e3, self.median(0) * 1e3, "ms", goal);
     }
 }
 

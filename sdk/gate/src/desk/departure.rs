@@ -13,7 +13,7 @@ impl Tx {
             Change::Approver(approver) => (&approver.name, &approver.credentials[..]),
             Change::ApproverRemoved(name) => {
                 let query = sqlx::query("DELETE FROM passes WHERE name = $1");
-                query.bind(folded(name)).execute(self.writing()).await?;
+                query.bind(folded(name)).execute(self.writing().await?).await?;
                 (name, &[][..])
             }
             _ => return Ok(()),
@@ -30,13 +30,13 @@ impl Tx {
 
     async fn drop_credential(&mut self, id: KeyId) -> Result<()> {
         let query = sqlx::query("DELETE FROM passes WHERE credential = $1");
-        query.bind(id.to_string()).execute(self.writing()).await?;
+        query.bind(id.to_string()).execute(self.writing().await?).await?;
         let sql = "SELECT id FROM requests \
                    WHERE state IN ('new', 'waiting') AND deadline > $1 AND progress LIKE $2";
         let query = sqlx::query_scalar(sql).bind(self.now.0).bind(format!("%{id}%"));
-        let voted_on: Vec<String> = query.fetch_all(&mut self.db).await?;
+        let voted_on: Vec<String> = query.fetch_all(self.reading().await?).await?;
         for request in voted_on {
-            let mut request = requests::by_id(&mut self.db, parsed(&request)?).await?;
+            let mut request = requests::by_id(self.reading().await?, parsed(&request)?).await?;
             let requests::Progress { votes, voided, .. } = &mut request.progress;
             voided
                 .extend(votes.extract_if(.., |it| it.vote.key_id == id).map(|it| it.vote.digest()));

@@ -57,7 +57,7 @@ impl Gate {
     pub async fn invited(&self, invitation: &str) -> Result<Approver> {
         let active = self.store.active().await?;
         let mut db = self.store.reader().await?;
-        let pass = Kind::Invitation.find(&mut db, invitation, self.now()).await?;
+        let pass = Kind::Invitation.find(invitation, self.now(), &mut db).await?;
         pass.and_then(|pass| active.authority().approver(&pass.name)).cloned().ok_or_else(spent)
     }
 
@@ -67,7 +67,8 @@ impl Gate {
         self.store
             .write(data, |tx, (invitation, passkey)| {
                 Box::pin(async move {
-                    let pass = Kind::Invitation.find(&mut tx.db, invitation, tx.now).await?;
+                    let pass =
+                        Kind::Invitation.find(invitation, tx.now, tx.reading().await?).await?;
                     let name = pass.ok_or_else(spent)?.name;
                     tx.add_passkey(&name, passkey, "enrolled a passkey by invitation").await?;
                     tx.end_pass(Kind::Invitation, invitation).await?;
@@ -103,7 +104,8 @@ impl Gate {
                     let owner = owner.filter(|owner| owner.credentials.contains(credential));
                     // Half the time for which an answer is remembered, since clocks differ.
                     let late = tx.now.since(*issued) > Kind::Answered.lifetime() / 2;
-                    let used = Kind::Answered.find(&mut tx.db, digest, tx.now).await?.is_some();
+                    let used =
+                        Kind::Answered.find(digest, tx.now, tx.reading().await?).await?.is_some();
                     let Some(owner) = owner.filter(|_| !late && !used) else {
                         return Err(Error::NotAllowed(
                             "this sign-in is no longer valid; try again".into(),

@@ -41,7 +41,7 @@ impl Gate {
     /// The desk of a session, unless that has ended or its person is no longer an approver.
     pub async fn desk(&self, session: &str) -> Result<Option<Desk>> {
         let pass =
-            Kind::Session.find(&mut *self.store.reader().await?, session, self.now()).await?;
+            Kind::Session.find(session, self.now(), &mut *self.store.reader().await?).await?;
         let active = self.store.active().await?;
         Ok(pass.and_then(|pass| {
             let approver = active.authority().approver(&pass.name)?.clone();

@@ -48,9 +48,9 @@ impl Kind {
     /// The pass of this secret, unless it has run out.
     pub async fn find(
         self,
-        db: &mut AnyConnection,
         secret: &str,
         now: Time,
+        db: &mut AnyConnection,
     ) -> Result<Option<Pass>> {
         let sql = "SELECT name, credential, issued FROM passes WHERE hash = $1 AND expires > $2";
         let query = sqlx::query_as(sql).bind(self.hash(secret)).bind(now.0);
@@ -83,21 +83,21 @@ impl Tx {
     ) -> Result<()> {
         let now = self.now;
         let sweep = sqlx::query("DELETE FROM passes WHERE expires <= $1").bind(now.0);
-        sweep.execute(self.writing()).await?;
+        sweep.execute(self.writing().await?).await?;
         sqlx::query("INSERT INTO passes VALUES ($1, $2, $3, $4, $5)")
             .bind(kind.hash(secret))
             .bind(folded(name))
             .bind(credential.map(|id| id.to_string()))
             .bind(now.0)
             .bind((now + kind.lifetime()).0)
-            .execute(self.writing())
+            .execute(self.writing().await?)
             .await?;
         Ok(())
     }
 
     pub(super) async fn end_pass(&mut self, kind: Kind, secret: &str) -> Result<()> {
         let query = sqlx::query("DELETE FROM passes WHERE hash = $1").bind(kind.hash(secret));
-        query.execute(self.writing()).await?;
+        query.execute(self.writing().await?).await?;
         Ok(())
     }
 }

@@ -28,7 +28,7 @@ impl Desk {
     pub async fn alike(&self, request: &Request, limit: usize) -> Result<Vec<Precedent>> {
         let (subject, records) = (&request.decision.subject, self.gate.records());
         let Some(shown) = &request.shown else { return Ok(Vec::new()) };
-        let twin = calls::twin(&subject.tool, shown.decided_args().digest());
+        let twin = calls::Twin::of(&subject.tool, shown.decided_args().digest()).text();
         // While a request waits, a twin that came after it and has run already matters most of all.
         let (entry, time) = match request.closed() {
             None => (i64::MAX, i64::MAX),

@@ -1,10 +1,13 @@
 //! What permits reserve: shares of budgets, and `once_per` keys.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use permitslip_core::{Call, CallId, Charge, Decimal, Digest, Time, Usage};
 use serde::{Deserialize, Serialize};
 use sqlx::AnyConnection;
 
 use super::calls::CallRow;
+use super::rows::{self, Cell};
 use super::{Tx, parsed};
 use crate::Result;
 
@@ -34,6 +37,54 @@ pub(crate) struct Claim {
     sameness: Digest,
 }
 
+/// The budgets that a transaction has read or changed.
+#[derive(Default)]
+pub(super) struct Totals {
+    /// The oldest bucket that was read of each counter.
+    read_from: BTreeMap<Digest, i64>,
+    totals: BTreeMap<(Digest, i64), Decimal>,
+    changed: BTreeSet<(Digest, i64)>,
+}
+
+impl Totals {
+    /// What all calls hold of a budget within its window.
+    pub async fn used(
+        &mut self,
+        db: &mut AnyConnection,
+        of: &Charge,
+        now: Time,
+    ) -> Result<Decimal> {
+        let first = of.window.first_bucket(now);
+        self.read(db, of.key, first).await?;
+        let totals = self.totals.range((of.key, first)..=(of.key, i64::MAX));
+        Ok(totals.fold(Decimal::ZERO, |sum, (_, total)| sum.saturating_add(*total)))
+    }
+
+    pub async fn flush(&mut self, db: &mut AnyConnection) -> Result<()> {
+        let row = |(counter, bucket): (Digest, i64)| {
+            let total = Cell::Text(self.totals.get(&(counter, bucket)).map(Decimal::to_string));
+            [Cell::text(counter.to_string()), Cell::number(bucket), total]
+        };
+        let changed = std::mem::take(&mut self.changed).into_iter().map(row).collect();
+        let conflict = "ON CONFLICT (counter, bucket) DO UPDATE SET total = excluded.total";
+        rows::insert(db, "budgets", conflict, changed).await
+    }
+
+    /// Makes a counter's buckets known, from `first` on. A known one is newer than the store's.
+    async fn read(&mut self, db: &mut AnyConnection, counter: Digest, first: i64) -> Result<()> {
+        if self.read_from.get(&counter).is_some_and(|&from| from <= first) {
+            return Ok(());
+        }
+        let sql = "SELECT bucket, total FROM budgets WHERE counter = $1 AND bucket >= $2";
+        let query = sqlx::query_as::<_, (i64, String)>(sql).bind(counter.to_string()).bind(first);
+        for (bucket, total) in query.fetch_all(db).await? {
+            self.totals.entry((counter, bucket)).or_insert(parsed(&total)?);
+        }
+        self.read_from.insert(counter, first);
+        Ok(())
+    }
+}
+
 impl Claim {
     pub fn of(call: &Call, key: &str) -> Self {
         let args = call.args.digest().to_string();
@@ -54,7 +105,7 @@ impl Tx {
         let holds = &row.progress.holds;
         let mut usage = Usage::default();
         for charge in charges {
-            let mut total = used(&mut self.db, charge, self.now).await?;
+            let mut total = self.totals.used(&mut self.db, charge, self.now).await?;
             for own in holds.shares.iter().filter(|_| !holds.released) {
                 if own.counter == charge.key && own.bucket >= charge.window.first_bucket(self.now) {
                     total = total.saturating_sub(parsed(&own.amount)?);
@@ -95,7 +146,7 @@ impl Tx {
                 let sql = "INSERT INTO gauges VALUES ($1, $2, $3, $4) \
                            ON CONFLICT (counter) DO UPDATE SET call_id = $3, time = $4";
                 let query = sqlx::query(sql).bind(charge.key.to_string()).bind(agent);
-                query.bind(row.id.to_string()).bind(self.now.0).execute(self.writing()).await?;
+                query.bind(row.id.to_string()).bind(self.now.0).execute(self.reserving()).await?;
             }
             holds.shares.push(share);
         }
@@ -122,7 +173,7 @@ impl Tx {
                 query
                     .bind(claim.key.to_string())
                     .bind(row.id.to_string())
-                    .execute(self.writing())
+                    .execute(self.reserving())
                     .await?;
             }
             Some(claim) => self.take(claim, row.id).await?,
@@ -134,35 +185,30 @@ impl Tx {
     async fn take(&mut self, claim: Claim, call: CallId) -> Result<()> {
         let query = sqlx::query("INSERT INTO claims VALUES ($1, $2, $3) ON CONFLICT DO NOTHING");
         let query = query.bind(claim.key.to_string()).bind(call.to_string());
-        query.bind(claim.sameness.to_string()).execute(self.writing()).await?;
+        query.bind(claim.sameness.to_string()).execute(self.reserving()).await?;
         Ok(())
     }
 
     /// Says whether the bucket is new.
     async fn add(&mut self, share: &Share, sign: Decimal) -> Result<bool> {
-        let counter = share.counter.to_string();
-        let query =
-            sqlx::query_scalar("SELECT total FROM budgets WHERE counter = $1 AND bucket = $2");
-        let before: Option<String> =
-            query.bind(&counter).bind(share.bucket).fetch_optional(&mut self.db).await?;
-        let is_new = before.is_none();
-        let before: Decimal = before.as_deref().map_or(Ok(Decimal::ZERO), parsed)?;
-        let total = before.saturating_add(sign.saturating_mul(parsed(&share.amount)?));
-        let sql = "INSERT INTO budgets VALUES ($1, $2, $3) ON CONFLICT (counter, bucket) DO UPDATE SET total = $3";
-        sqlx::query(sql)
-            .bind(&counter)
-            .bind(share.bucket)
-            .bind(total.to_string())
-            .execute(self.writing())
-            .await?;
-        Ok(is_new)
+        let key = (share.counter, share.bucket);
+        self.totals.read(&mut self.db, share.counter, share.bucket).await?;
+        let before = self.totals.totals.get(&key).copied();
+        let amount = sign.saturating_mul(parsed(&share.amount)?);
+        self.totals.totals.insert(key, before.unwrap_or_default().saturating_add(amount));
+        self.totals.changed.insert(key);
+        self.wrote = true;
+        Ok(before.is_none())
+    }
+
+    /// The connection, for a change to claims or gauges. Nothing of theirs waits in memory.
+    fn reserving(&mut self) -> &mut AnyConnection {
+        self.wrote = true;
+        &mut self.db
     }
 }
 
 /// What all calls hold of a budget within its window.
 pub(crate) async fn used(db: &mut AnyConnection, charge: &Charge, now: Time) -> Result<Decimal> {
-    let query = sqlx::query_scalar("SELECT total FROM budgets WHERE counter = $1 AND bucket >= $2");
-    let query = query.bind(charge.key.to_string()).bind(charge.window.first_bucket(now));
-    let totals: Vec<String> = query.fetch_all(db).await?;
-    totals.iter().try_fold(Decimal::ZERO, |sum, total| Ok(sum.saturating_add(parsed(total)?)))
+    Totals::default().used(db, charge, now).await
 }

@@ -1,24 +1,28 @@
 //! How far each call has come. This is what makes a call run at most once.
 
+use std::mem::take;
+
 use permitslip_core::{Call, CallId, Digest, RequestId, Salt, Time, json};
 use serde::{Deserialize, Serialize};
-use sqlx::AnyConnection;
+use sqlx::{AnyConnection, AssertSqlSafe};
 
 use super::budgets::Holds;
+use super::rows::{self, Cell};
 use super::{Tx, from_json, parsed};
 use crate::keyring::random;
 use crate::{Ask, Error, Result};
 
 #[derive(Debug, Clone)]
 pub(crate) struct CallRow {
-    identity: String,
-    likeness: String,
-    /// Only a row that is not stored yet has this at hand.
-    twin: Option<String>,
-    pub id: CallId,
+    identity: Digest,
     /// Gone once the call's texts are erased.
+    likeness: Option<Digest>,
+    pub id: CallId,
+    /// The same.
     salt: Option<Salt>,
-    /// When the attempts that have not reported count as unknown. See [`CallRow::lapse`].
+    /// Only a row that is not stored yet has these at hand: its twin, and when it came.
+    new: Option<(Twin, Time)>,
+    /// When the attempts that have not reported count as unknown.
     pub due: Option<Time>,
     pub progress: Progress,
 }
@@ -72,48 +76,92 @@ pub(crate) enum End {
     },
 }
 
-/// The columns `identity, likeness, id, salt, due, progress`.
+const SELECT: &str = "SELECT identity, likeness, id, salt, due, progress FROM calls";
+
+/// The columns of [`SELECT`].
 type Row = (String, String, String, Option<String>, Option<i64>, String);
 
 /// The hashes that a call is looked up by.
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Lookup {
-    identity: String,
+    identity: Digest,
     /// The same for every call of one run with this tool, these arguments and this caller.
-    likeness: String,
-    step: String,
-    twin: String,
+    likeness: Digest,
+    twin: Twin,
+}
+
+/// The same for every call of one tool with the same arguments, whoever makes it and wherever.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Twin(Digest);
+
+/// What a call's row is found by.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Key {
+    Lookup(Lookup),
+    Id(CallId),
+}
+
+/// The calls that a transaction has read or changed.
+#[derive(Default)]
+pub(super) struct Known {
+    /// Whatever these find is among `rows`.
+    keys: Vec<Key>,
+    /// Each with whether it has yet to be written.
+    rows: Vec<(CallRow, bool)>,
 }
 
 impl Lookup {
     pub fn of(ask: &Ask) -> Self {
         let Call { run, step, tool, args, caller } = &ask.call;
         let (args, caller) = (args.digest(), caller.digest().to_string());
-        let (twin, args) = (twin(tool, args), args.to_string());
+        let (twin, args) = (Twin::of(tool, args), args.to_string());
         let fields = [&run.namespace, &run.workflow_id, &run.run_id, tool, &args, &caller];
-        let likeness =
-            Digest::of_fields("permitslip/likeness/1", &fields.map(String::as_str)).to_string();
-        let identity = match ask.occurrence {
-            Some(nth) => {
-                Digest::of_fields("permitslip/occurrence/1", &[&likeness, &nth.to_string()])
-            }
-            None => Digest::of_fields("permitslip/identity/1", &[&likeness, step]),
+        let likeness = Digest::of_fields("permitslip/likeness/1", &fields.map(String::as_str));
+        let (label, place) = match ask.occurrence {
+            Some(nth) => ("permitslip/occurrence/1", nth.to_string()),
+            None => ("permitslip/identity/1", step.clone()),
         };
-        Self { identity: identity.to_string(), likeness, twin, step: step.clone() }
+        let identity = Digest::of_fields(label, &[&likeness.to_string(), &place]);
+        Self { identity, likeness, twin }
+    }
+}
+
+impl Twin {
+    pub fn of(tool: &str, args: Digest) -> Self {
+        Self(Digest::of_fields("permitslip/twin/1", &[tool, &args.to_string()]))
+    }
+
+    /// As it is stored. Half the digest is enough to find calls to show.
+    pub fn text(self) -> String {
+        format!("{:.32}", self.0)
     }
 }
 
 impl CallRow {
     fn read((identity, likeness, id, salt, due, progress): Row) -> Result<Self> {
-        let (id, salt) = (parsed(&id)?, salt.as_deref().map(parsed).transpose()?);
         Ok(Self {
-            identity,
-            likeness,
-            twin: None,
-            id,
-            salt,
+            identity: parsed(&identity)?,
+            likeness: likeness.parse().ok(),
+            id: parsed(&id)?,
+            salt: salt.as_deref().map(parsed).transpose()?,
+            new: None,
             due: due.map(Time),
             progress: from_json(&progress)?,
         })
+    }
+
+    fn cells(&self) -> [Cell; 8] {
+        let (twin, time) = self.new.unzip();
+        [
+            Cell::text(self.identity.to_string()),
+            Cell::text(self.id.to_string()),
+            Cell::text(self.likeness.map(|it| it.to_string()).unwrap_or_default()),
+            Cell::Text(self.salt.map(|salt| salt.to_string())),
+            Cell::Number(self.due.map(|due| due.0)),
+            Cell::text(json::text_of(&self.progress)),
+            Cell::Text(twin.filter(|_| self.progress.request.is_none()).map(Twin::text)),
+            Cell::number(time.map_or(0, |time| time.0)),
+        ]
     }
 
     pub fn salt(&self) -> Result<Salt> {
@@ -132,59 +180,98 @@ impl CallRow {
     }
 }
 
-impl Tx {
-    /// The call's row, new if the store has none, and an unknown call of the same likeness.
-    pub async fn look_up(&mut self, lookup: &Lookup) -> Result<(CallRow, Option<CallId>)> {
-        let Lookup { identity, likeness, twin, step } = lookup;
-        let sql = "SELECT identity, likeness, id, salt, due, progress FROM calls \
-                   WHERE identity = $1 OR (likeness = $2 AND due IS NOT NULL AND due <= $3)";
-        let query = sqlx::query_as(sql).bind(identity).bind(likeness).bind(self.now.0);
-        let rows: Vec<Row> = query.fetch_all(&mut self.db).await?;
-        let (mut own, mut others): (Vec<_>, Vec<_>) =
-            rows.into_iter().partition(|row| row.0 == *identity);
-        let unknown = others.pop().map(|row| parsed(&row.2)).transpose()?;
-        if let Some(row) = own.pop() {
-            return Ok((CallRow::read(row)?, unknown));
-        }
-        let (salt, identity, likeness) = (Salt(random()?), identity.clone(), likeness.clone());
-        let (id, twin, progress) = (
-            CallId::of(&salt),
-            Some(twin.clone()),
-            Progress { step: step.clone(), ..Progress::default() },
-        );
-        Ok((
-            CallRow { identity, likeness, twin, id, salt: Some(salt), due: None, progress },
-            unknown,
-        ))
+impl Known {
+    fn find(&self, fits: impl Fn(&CallRow) -> bool) -> Option<&CallRow> {
+        self.rows.iter().map(|(row, _)| row).find(|row| fits(row))
     }
 
-    pub async fn save_call(&mut self, row: &CallRow) -> Result<()> {
+    pub async fn flush(&mut self, db: &mut AnyConnection) -> Result<()> {
+        let changed = self.rows.iter_mut().filter_map(|(row, it)| take(it).then(|| row.cells()));
+        let conflict =
+            "ON CONFLICT (identity) DO UPDATE SET due = excluded.due, progress = excluded.progress";
+        let changed = changed.collect();
+        rows::insert(db, "calls", conflict, changed).await
+    }
+}
+
+impl Tx {
+    /// The call's row, new if the store has none, and an unknown call of the same likeness.
+    pub async fn look_up(
+        &mut self,
+        lookup: Lookup,
+        step: &str,
+    ) -> Result<(CallRow, Option<CallId>)> {
+        self.read_calls(vec![Key::Lookup(lookup)]).await?;
+        let (identity, likeness) = (lookup.identity, Some(lookup.likeness));
+        let is_alike = |it: &CallRow| it.likeness == likeness && it.identity != identity;
+        let unknown = self.calls.find(|it| is_alike(it) && it.is_unknown(self.now)).map(|it| it.id);
+        if let Some(row) = self.calls.find(|it| it.identity == identity) {
+            return Ok((row.clone(), unknown));
+        }
+        let salt = Salt(random()?);
+        let (id, progress) =
+            (CallId::of(&salt), Progress { step: step.into(), ..Progress::default() });
+        let (salt, new) = (Some(salt), Some((lookup.twin, self.now)));
+        Ok((CallRow { identity, likeness, id, salt, new, due: None, progress }, unknown))
+    }
+
+    pub async fn call(&mut self, id: CallId) -> Result<CallRow> {
+        self.read_calls(vec![Key::Id(id)]).await?;
+        self.calls.find(|it| it.id == id).cloned().ok_or_else(|| Error::not_found("call", id))
+    }
+
+    pub fn save_call(&mut self, row: &CallRow) {
         let unreported = row.progress.end.is_none() && !row.progress.open.is_empty();
-        let sql = "INSERT INTO calls VALUES ($1, $2, $3, $4, $5, $6, $7, $8) \
-                   ON CONFLICT (identity) DO UPDATE SET due = $5, progress = $6";
-        sqlx::query(sql)
-            .bind(&row.identity)
-            .bind(row.id.to_string())
-            .bind(&row.likeness)
-            .bind(row.salt.map(|salt| salt.to_string()))
-            .bind(row.due.filter(|_| unreported).map(|due| due.0))
-            .bind(json::text_of(&row.progress))
-            .bind(row.twin.as_ref().filter(|_| row.progress.request.is_none()))
-            .bind(self.now.0)
-            .execute(self.writing())
-            .await?;
+        self.calls.rows.retain(|(known, _)| known.id != row.id);
+        self.calls
+            .rows
+            .push((CallRow { due: row.due.filter(|_| unreported), ..row.clone() }, true));
+        self.wrote = true;
+    }
+
+    /// Makes the rows of these keys known. One that is known already is newer than the store's.
+    pub(super) async fn read_calls(&mut self, mut keys: Vec<Key>) -> Result<()> {
+        keys.retain(|key| !self.calls.keys.contains(key));
+        let (mut ids, mut identities, mut likenesses) = (Vec::new(), Vec::new(), Vec::new());
+        for key in &keys {
+            match key {
+                Key::Id(id) => ids.push(id.to_string()),
+                Key::Lookup(lookup) => {
+                    identities.push(lookup.identity.to_string());
+                    likenesses.push(lookup.likeness.to_string());
+                }
+            }
+        }
+        let (mut selects, mut cells) = (Vec::new(), Vec::new());
+        if !ids.is_empty() {
+            selects.push(format!("{SELECT} WHERE id IN {}", rows::list(&ids, &mut cells)));
+        }
+        if !identities.is_empty() {
+            let (own, alike) =
+                (rows::list(&identities, &mut cells), rows::list(&likenesses, &mut cells));
+            cells.push(Cell::number(self.now.0));
+            selects.push(format!("{SELECT} WHERE identity IN {own}"));
+            selects.push(format!("{SELECT} WHERE likeness IN {alike} AND due <= ${}", cells.len()));
+        }
+        if selects.is_empty() {
+            return Ok(());
+        }
+        let sql = AssertSqlSafe(selects.join(" UNION ALL "));
+        let query = sqlx::query_as_with(sql, rows::arguments(cells)?);
+        for row in query.fetch_all(&mut self.db).await? {
+            let row = CallRow::read(row)?;
+            if self.calls.find(|known| known.id == row.id).is_none() {
+                self.calls.rows.push((row, false));
+            }
+        }
+        self.calls.keys.extend(keys);
         Ok(())
     }
 }
 
-/// The same for every call of this tool with these arguments, whoever makes it and wherever.
-pub(crate) fn twin(tool: &str, args: Digest) -> String {
-    format!("{:.32}", Digest::of_fields("permitslip/twin/1", &[tool, &args.to_string()]))
-}
-
 pub(crate) async fn by_id(db: &mut AnyConnection, id: CallId) -> Result<CallRow> {
-    let sql = "SELECT identity, likeness, id, salt, due, progress FROM calls WHERE id = $1";
-    let row = sqlx::query_as(sql).bind(id.to_string()).fetch_optional(db).await?;
+    let query = sqlx::query_as(AssertSqlSafe(format!("{SELECT} WHERE id = $1")));
+    let row = query.bind(id.to_string()).fetch_optional(db).await?;
     CallRow::read(row.ok_or_else(|| Error::not_found("call", id))?)
 }
 

@@ -7,8 +7,12 @@ use permitslip_core::{
 };
 use sqlx::AnyConnection;
 
+use super::rows::Cell;
 use super::{Tx, from_json, parsed};
 use crate::{Error, Result};
+
+/// An entry with a longer text is written at once, so that no statement grows too large.
+const MAX_KEPT: usize = 64 << 10;
 
 /// One entry of the ledger with the texts beside it, which are checked against its hashes.
 #[derive(Debug, Clone)]
@@ -59,17 +63,22 @@ impl Tx {
             self.changed = index as i64;
         }
         let (signed, nodes) = self.head.append(body, self.now, key);
-        sqlx::query("INSERT INTO entries VALUES ($1, $2, $3, $4, $5, $6, $7, $8)")
-            .bind(index as i64)
-            .bind(kind)
-            .bind(self.now.0)
-            .bind(call.map(|call| call.to_string()))
-            .bind(signed.text.clone())
-            .bind(signed.sig.to_string())
-            .bind(json::text_of(&nodes))
-            .bind(detail.as_ref().map(json::text_of))
-            .execute(self.writing())
-            .await?;
+        let detail = detail.as_ref().map(json::text_of);
+        let is_large = detail.as_ref().is_some_and(|text| text.len() > MAX_KEPT);
+        self.wrote = true;
+        self.entries.push([
+            Cell::number(index as i64),
+            Cell::text(kind),
+            Cell::number(self.now.0),
+            Cell::Text(call.map(|call| call.to_string())),
+            Cell::text(&signed.text),
+            Cell::text(signed.sig.to_string()),
+            Cell::text(json::text_of(&nodes)),
+            Cell::Text(detail),
+        ]);
+        if is_large {
+            self.reading().await?;
+        }
         Ok((index, signed))
     }
 
@@ -87,7 +96,7 @@ impl Tx {
     pub async fn keep_document(&mut self, hash: Digest, text: &str) -> Result<()> {
         let sql =
             "INSERT INTO documents VALUES ($1, $2) ON CONFLICT (hash) DO UPDATE SET text = $2";
-        sqlx::query(sql).bind(hash.to_string()).bind(text).execute(self.writing()).await?;
+        sqlx::query(sql).bind(hash.to_string()).bind(text).execute(self.writing().await?).await?;
         Ok(())
     }
 }

@@ -6,7 +6,9 @@ pub(crate) mod entries;
 mod location;
 mod relocate;
 pub(crate) mod requests;
+mod rows;
 mod silence;
+mod tx;
 mod writer;
 
 use std::str::FromStr;
@@ -21,7 +23,7 @@ use tokio::sync::{Mutex, Notify};
 
 pub(crate) use location::Location;
 pub(crate) use silence::answered;
-pub(crate) use writer::Tx;
+pub(crate) use tx::Tx;
 use writer::Writer;
 
 use crate::keyring::Keyring;
@@ -50,14 +52,24 @@ impl Store {
 
     /// Runs `job` under the ledger's lock, and answers once what it wrote is durable.
     ///
-    /// Jobs share a transaction. When one fails after writing, the others are run again, so a job
+    /// Jobs share a transaction. When one fails after writing, all are run again one by one, so a job
     /// has no effect but through its `Tx`.
     pub async fn write<D: Send + Sync + 'static, T: Send + 'static>(
         &self,
         data: D,
         job: for<'a> fn(&'a mut Tx, &'a D) -> BoxFuture<'a, Result<T>>,
     ) -> Result<T> {
-        self.writer.submit(data, job).await
+        self.writer.submit(None, data, job).await
+    }
+
+    /// [`Store::write`] for a job that starts by reading a call. One query serves all such jobs.
+    pub async fn write_call<D: Send + Sync + 'static, T: Send + 'static>(
+        &self,
+        call: calls::Key,
+        data: D,
+        job: for<'a> fn(&'a mut Tx, &'a D) -> BoxFuture<'a, Result<T>>,
+    ) -> Result<T> {
+        self.writer.submit(Some(call), data, job).await
     }
 
     /// A connection that takes no lock.

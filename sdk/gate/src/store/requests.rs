@@ -80,7 +80,7 @@ impl Tx {
         let (subject, shown) = (&request.decision.subject, request.disclosure()?);
         let state =
             progress.closed.map_or(if progress.opened { "waiting" } else { "new" }, Closed::name);
-        let likeness = super::calls::twin(&subject.tool, shown.decided_args().digest());
+        let likeness = super::calls::Twin::of(&subject.tool, shown.decided_args().digest()).text();
         let sql = "INSERT INTO requests VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12) \
                    ON CONFLICT (id) DO UPDATE SET state = $3, progress = $12";
         sqlx::query(sql)
@@ -96,7 +96,7 @@ impl Tx {
             .bind(likeness)
             .bind(&subject.run.workflow_id)
             .bind(json::text_of(progress))
-            .execute(self.writing())
+            .execute(self.writing().await?)
             .await?;
         Ok(())
     }

@@ -3,42 +3,29 @@
 use std::sync::Arc;
 
 use futures::future::BoxFuture;
-use permitslip_core::{Head, Time, json};
 use sqlx::{AnyConnection, Executor, Row};
 use tokio::sync::{Notify, mpsc, oneshot};
 
+use super::calls::Key;
 use super::silence::Pulse;
-use super::{Location, from_json};
+use super::{Location, Tx, from_json};
 use crate::keyring::Keyring;
 use crate::{Active, Clock, Error, Result};
 
 /// The most jobs in one transaction, which bounds how long other processes wait for the lock.
 const MAX_BATCH: usize = 128;
 
-/// An open transaction that holds the ledger's lock.
-pub(crate) struct Tx {
-    pub db: AnyConnection,
-    pub keys: Arc<Keyring>,
-    pub active: Arc<Active>,
-    /// Read once for each job, after the lock was taken.
-    pub now: Time,
-    pub(super) head: Head,
-    pub(super) changed: i64,
-    /// Whether a letter was written.
-    pub posted: bool,
-    wrote: bool,
-    pulse: Pulse,
-}
-
 pub(super) struct Writer(mpsc::Sender<Box<dyn Job>>);
 
 /// Erases a job's types, so that one queue holds all kinds.
 trait Job: Send {
+    fn call(&self) -> Option<Key>;
     fn run<'a>(&'a mut self, tx: &'a mut Tx) -> BoxFuture<'a, Result<()>>;
     fn answer(self: Box<Self>, committed: Result<()>);
 }
 
 struct Queued<D, T> {
+    call: Option<Key>,
     data: D,
     job: for<'a> fn(&'a mut Tx, &'a D) -> BoxFuture<'a, Result<T>>,
     output: Option<T>,
@@ -56,15 +43,6 @@ struct Task {
     active: Arc<Active>,
 }
 
-impl Tx {
-    /// The connection, for a statement that changes something.
-    pub fn writing(&mut self) -> &mut AnyConnection {
-        self.wrote = true;
-        self.pulse.beat();
-        &mut self.db
-    }
-}
-
 impl Writer {
     pub fn spawn(
         location: Location,
@@ -80,10 +58,8 @@ impl Writer {
         tokio::spawn(async move {
             let mut batch = Vec::new();
             while jobs.recv_many(&mut batch, MAX_BATCH).await > 0 {
-                while !batch.is_empty() {
-                    if let Err(error) = pulse.watch(task.commit(&mut batch)).await {
-                        fail(&mut batch, error);
-                    }
+                if let Err(error) = pulse.watch(task.serve(&mut batch)).await {
+                    fail(&mut batch, error);
                 }
             }
         });
@@ -92,46 +68,57 @@ impl Writer {
 
     pub async fn submit<D: Send + Sync + 'static, T: Send + 'static>(
         &self,
+        call: Option<Key>,
         data: D,
         job: for<'a> fn(&'a mut Tx, &'a D) -> BoxFuture<'a, Result<T>>,
     ) -> Result<T> {
         let (reply, answer) = oneshot::channel();
-        let queued = Box::new(Queued { data, job, output: None, reply });
+        let queued = Box::new(Queued { call, data, job, output: None, reply });
         self.0.send(queued).await.map_err(|_| stopped())?;
         answer.await.map_err(|_| stopped())?
     }
 }
 
 impl Task {
-    /// Answers all of `batch`, or rolls back, answers the job at fault, and leaves the others in it.
-    /// Dropping a connection is what rolls back.
-    async fn commit(&mut self, batch: &mut Vec<Box<dyn Job>>) -> Result<()> {
-        let mut tx = self.begin().await?;
-        let size = tx.head.size();
-        let mut results = Vec::with_capacity(batch.len());
-        for job in batch.iter_mut() {
-            self.pulse.beat();
-            tx.active = tx.active.at(tx.changed, &self.keys.trusted, &mut tx.db).await?;
-            (tx.now, tx.wrote) = (self.clock.now(), false);
-            match job.run(&mut tx).await {
-                Err(error) if tx.wrote || matches!(error, Error::Store(_)) => {
-                    batch.remove(results.len()).answer(Err(error));
-                    return Ok(());
+    /// Answers the jobs and takes them out of `batch`, until the store itself fails.
+    async fn serve(&mut self, batch: &mut Vec<Box<dyn Job>>) -> Result<()> {
+        let mut together = batch.len();
+        while let Some(jobs) = batch.get_mut(..together) {
+            // Dropping a transaction's connection is what rolls it back.
+            let mut tx = self.begin().await?;
+            match self.run(&mut tx, jobs).await {
+                Ok(results) => {
+                    tx.commit().await?;
+                    if tx.posted {
+                        self.posted.notify_waiters();
+                    }
+                    (self.db, self.active) = (Some(tx.db), tx.active);
+                    batch.drain(..together).zip(results).for_each(|(job, it)| job.answer(it));
                 }
+                Err(error) if together == 1 => batch.remove(0).answer(Err(error)),
+                // Rows are written together, so only a run of its own tells which job is at fault.
+                Err(_) => together = 1,
+            }
+        }
+        Ok(())
+    }
+
+    /// Each job's result, unless one of them has spoilt the transaction.
+    async fn run(&self, tx: &mut Tx, jobs: &mut [Box<dyn Job>]) -> Result<Vec<Result<()>>> {
+        let calls = jobs.iter().filter_map(|job| job.call()).collect();
+        tx.read_calls(calls).await?;
+        let mut results = Vec::with_capacity(jobs.len());
+        for job in jobs {
+            self.pulse.beat();
+            tx.catch_up().await?;
+            (tx.now, tx.wrote) = (self.clock.now(), false);
+            match job.run(tx).await {
+                Err(error) if tx.wrote || matches!(error, Error::Store(_)) => return Err(error),
                 result => results.push(result),
             }
         }
-        if tx.head.size() != size {
-            let update = sqlx::query("UPDATE head SET state = $1, changed = $2");
-            update.bind(json::text_of(&tx.head)).bind(tx.changed).execute(&mut tx.db).await?;
-        }
-        tx.db.execute("COMMIT").await?;
-        if tx.posted {
-            self.posted.notify_waiters();
-        }
-        (self.db, self.active) = (Some(tx.db), tx.active);
-        batch.drain(..).zip(results).for_each(|(job, result)| job.answer(result));
-        Ok(())
+        tx.reading().await?;
+        Ok(results)
     }
 
     async fn begin(&mut self) -> Result<Tx> {
@@ -149,14 +136,17 @@ impl Task {
     async fn lock(&mut self, mut db: AnyConnection) -> Result<Tx> {
         let rows = db.fetch_all(self.location.dialect().begin).await?;
         let row = rows.first().ok_or_else(|| Error::damaged("the ledger has no head"))?;
-        let (head, changed) = (from_json(row.try_get(0)?)?, row.try_get(1)?);
-        let (keys, active, now) = (self.keys.clone(), self.active.clone(), self.clock.now());
-        let pulse = self.pulse.clone();
-        Ok(Tx { db, keys, active, now, head, changed, posted: false, wrote: false, pulse })
+        let head = (from_json(row.try_get(0)?)?, row.try_get(1)?);
+        let (keys, active) = (self.keys.clone(), self.active.clone());
+        Ok(Tx::new(db, head, keys, active, self.clock.now(), self.pulse.clone()))
     }
 }
 
 impl<D: Send + Sync, T: Send> Job for Queued<D, T> {
+    fn call(&self) -> Option<Key> {
+        self.call
+    }
+
     fn run<'a>(&'a mut self, tx: &'a mut Tx) -> BoxFuture<'a, Result<()>> {
         Box::pin(async {
             self.output = Some((self.job)(tx, &self.data).await?);

@@ -9,10 +9,10 @@ use permitslip_core::{
 };
 use serde_json::json;
 
-/// The call that both sides decide.
+/// The call that every side decides.
 pub const ARGS: &str = r#"{"cents": 4200, "currency": "USD", "order": "order-81"}"#;
 
-/// One call for each of the three conditions, which both sides must deny.
+/// One call for each of the three conditions, which every side must deny.
 pub const DENIED: [&str; 3] = [
     r#"{"cents": 5001, "currency": "USD", "order": "order-81"}"#,
     r#"{"cents": 4200, "currency": "GBP", "order": "order-81"}"#,
@@ -22,6 +22,14 @@ pub const DENIED: [&str; 3] = [
 const RULE: &str =
     "cents > 5000 or not (currency in ['USD', 'EUR']) or not starts_with(order, 'order-')";
 const NOW: Time = Time(1_800_000_000_000);
+
+/// The arguments, for peers that take typed values.
+#[derive(serde::Deserialize)]
+pub struct Refund {
+    pub cents: i64,
+    pub currency: String,
+    pub order: String,
+}
 
 pub struct Ledger {
     pub head: Head,
@@ -69,31 +77,39 @@ impl Ledger {
         Ok((Self { head, registry, gate, policy, passport, facts: Args::empty() }, lines))
     }
 
-    /// Parses, decides, records and signs.
-    pub fn permit(&mut self, args: &str) -> Result<(Line, Salt)> {
-        let number = self.head.size();
-        let salt = Salt(u128::from(number).to_le_bytes());
+    pub fn call(&self, args: &str) -> Result<Call> {
         let run = Run {
             namespace: "default".into(),
             run_id: "0198c5a2-7f3e-7b41-9d52-3c1e8a6f4b70".into(),
             workflow_id: "ticket-4711".into(),
         };
         let (args, caller) = (Args::parse(args)?, Caller::agent("support").for_user("customer-7"));
-        let call = Call { run, step: number.to_string(), tool: "refund".into(), args, caller };
-        let input = Input {
+        Ok(Call { run, step: self.head.size().to_string(), tool: "refund".into(), args, caller })
+    }
+
+    /// The whole decision, passport included, on a call that is parsed already.
+    pub fn allows(&self, call: &Call) -> bool {
+        decide(&self.input(call), &Default::default()).verdict == Verdict::Allow
+    }
+
+    fn input<'a>(&'a self, call: &'a Call) -> Input<'a> {
+        let (passport, status) = (&self.passport, Status::Active);
+        Input {
             tool: &call.tool,
             args: &call.args,
             facts: &self.facts,
             caller: &call.caller,
-            passport: Some(Standing {
-                passport: &self.passport,
-                status: Status::Active,
-                authentic: true,
-            }),
+            passport: Some(Standing { passport, status, authentic: true }),
             policy: Some(&self.policy),
             type_error: None,
             now: NOW,
-        };
+        }
+    }
+
+    /// Parses, decides, records and signs.
+    pub fn permit(&mut self, args: &str) -> Result<(Line, Salt)> {
+        let (call, salt) = (self.call(args)?, Salt(u128::from(self.head.size()).to_le_bytes()));
+        let input = self.input(&call);
         let reading = Reading::default();
         let decision = decide(&input, &reading.usage);
         ensure!(decision.verdict == Verdict::Allow, "{}", decision.message);

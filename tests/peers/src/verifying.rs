@@ -12,8 +12,8 @@ use permitslip_core::audit::{self, Header, Line, Trust};
 use tempfile::NamedTempFile;
 
 use crate::ours::{self, ARGS, Ledger};
-use crate::peer::Tenuo;
-use crate::{AtMost, Report, median, micros};
+use crate::tenuo::Tenuo;
+use crate::{median, micros, report};
 
 /// The argument that makes this program audit one file, so that its peak memory is the audit's alone.
 pub const CHILD: &str = "audit-file";
@@ -31,7 +31,7 @@ struct Audited {
     mebibytes: f64,
 }
 
-pub fn run(report: &Report) -> Result<()> {
+pub fn run() -> Result<()> {
     let tenuo = Tenuo::new()?;
     let receipts = (0..RECEIPTS).map(|_| tenuo.check(ARGS)).collect::<Result<Vec<_>>>()?;
     let chain = || Ok(tenuo::receipt::verify_chain(&receipts, None).map(drop)?);
@@ -44,19 +44,19 @@ pub fn run(report: &Report) -> Result<()> {
 
     let (file, mut long) = bundle(ENTRIES, false)?;
     let (one, peer) = beside_peer(&file)?;
-    let measure = "verify a million entries on one core / Tenuo's verify_chain";
-    report.row(measure, one.processor, peer, "µs", Some(AtMost(0.5)));
+    let measure = "Verify an entry of a million, on one core / Tenuo's verify_chain";
+    report(measure, one.processor, peer, "µs", Some(0.5));
     let cores = std::thread::available_parallelism()?.get();
-    let measure = format!("the same on {cores} cores, by the clock / on one");
-    report.row(&measure, audit(&file, cores)?.clock, one.clock, "µs", None);
+    let measure = format!("Verify on {cores} cores, by the clock / on one");
+    report(&measure, audit(&file, cores)?.clock, one.clock, "µs", Some(1.5 / cores as f64));
     drop(file);
 
     let (full, peer) = beside_peer(&bundle(ENTRIES, true)?.0)?;
-    let measure = "the same, deciding every call again / Tenuo's verify_chain";
-    report.row(measure, full.processor, peer, "µs", Some(AtMost(0.5)));
+    let measure = "Verify and decide every call again / Tenuo's verify_chain";
+    report(measure, full.processor, peer, "µs", Some(0.5));
     let small = audit(&bundle(ENTRIES / 10, true)?.0, 1)?;
-    let measure = "peak memory for a million entries / for 100,000";
-    report.row(measure, full.mebibytes, small.mebibytes, "MiB", Some(AtMost(1.25)));
+    let measure = "Memory to verify a million entries / 100,000";
+    report(measure, full.mebibytes, small.mebibytes, "MiB", Some(1.25));
 
     let (mut late, mut early) = (Vec::new(), Vec::new());
     for _ in 0..41 {
@@ -64,8 +64,8 @@ pub fn run(report: &Report) -> Result<()> {
         early.push(micros(500, || short.permit(ARGS).map(drop))?);
         late.push(micros(500, || long.permit(ARGS).map(drop))?);
     }
-    let measure = "append after a million entries / to a new ledger";
-    report.row(measure, median(late), median(early), "µs", Some(AtMost(1.1)));
+    let measure = "Sign an entry after a million entries / in a new ledger";
+    report(measure, median(late), median(early), "µs", Some(1.1));
     Ok(())
 }
 
