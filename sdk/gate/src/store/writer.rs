@@ -104,7 +104,7 @@ impl Task {
     }
 
     /// Each job's result, unless one of them has spoilt the transaction.
-    async fn run(&self, tx: &mut Tx, jobs: &mut [Box<dyn Job>]) -> Result<Vec<Result<()>>> {
+    async fn run(&mut self, tx: &mut Tx, jobs: &mut [Box<dyn Job>]) -> Result<Vec<Result<()>>> {
         let calls = jobs.iter().filter_map(|job| job.call()).collect();
         tx.read_calls(calls).await?;
         let mut results = Vec::with_capacity(jobs.len());
