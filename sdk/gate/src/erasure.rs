@@ -7,7 +7,7 @@ use permitslip_core::{Body, CallId, Closed, Time};
 use serde::Serialize;
 
 use crate::admin::By;
-use crate::store::calls::{self, CallRow, End};
+use crate::store::calls::{CallRow, End};
 use crate::store::{Tx, parsed, requests};
 use crate::{Admin, Error, Filter, Refusal, Result, protocol};
 
