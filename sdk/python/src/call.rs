@@ -3,7 +3,8 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use permitslip_core::{Args, Body, json};
+use permitslip_core::{Args, json};
+use permitslip_gate::protocol::Handover;
 use permitslip_gate::{self as gate, Authorized, Error, Facts, FactsError, Report};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
@@ -29,7 +30,8 @@ struct Header {
     provider_id: Option<String>,
     idempotent: bool,
     lease: Option<f64>,
-    executor: Option<permitslip_core::Executor>,
+    /// The dispatch's activity id and the current run id, if an activity will use the permit.
+    hand_over: Option<(String, String)>,
 }
 
 /// What the tool says about some arguments.
@@ -66,8 +68,11 @@ impl Ask {
         let it: Header = read("call", header)?;
         let mut ask = py.detach(|| gate::Ask::new(it.run, &it.step, &it.tool, args, it.caller));
         (ask.token, ask.provider_id) = (it.token, it.provider_id);
-        (ask.idempotent, ask.executor) = (it.idempotent, it.executor);
+        ask.idempotent = it.idempotent;
         ask.lease = it.lease.map_or(Ok(ask.lease), seconds)?;
+        if let Some((dispatch_id, run_id)) = it.hand_over {
+            ask.hand_over(&dispatch_id, run_id);
+        }
         Ok(Self(ask))
     }
 
@@ -104,12 +109,8 @@ impl Permit {
         self.permit.attempt().number
     }
 
-    #[getter]
-    fn seconds_left(&self) -> f64 {
-        match self.permit.signed().entry.unverified().map(|entry| entry.body) {
-            Ok(Body::Permit(grant)) => grant.exp.since(self.gate.now()).as_secs_f64(),
-            _ => 0.0,
-        }
+    fn handover(&self) -> PyResult<String> {
+        Ok(json::text_of(&Handover::of(&self.permit, self.gate.now()).map_err(raised)?))
     }
 
     #[getter]

@@ -3,9 +3,9 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use permitslip_core::{Role, Time};
+use permitslip_core::Role;
+use permitslip_gate::protocol::{Advance, Finish};
 use permitslip_gate::{self as gate, Attempt, Courier, Letter, Report, Setup, protocol};
-use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3_async_runtimes::{TaskLocals, into_future_with_locals};
 use tokio::sync::OnceCell;
@@ -13,7 +13,7 @@ use tokio::sync::OnceCell;
 use crate::call::{self, Ask, seconds};
 use crate::job::{Answer, Job};
 use crate::verify::{self, Intent};
-use crate::{raised, read};
+use crate::{id, raised, read};
 
 /// The gate of one project.
 #[pyclass(frozen, module = "permitslip._native")]
@@ -82,9 +82,23 @@ impl Gate {
         Job::spawn(self.with(|gate| async move { gate.settle(&ask, &reason).await }))
     }
 
-    fn advance(&self, request: &str, event: &str, time: i64) -> PyResult<Job> {
-        let (request, event, time) = (id(request)?, read("event", event)?, Time(time));
+    fn advance(&self, input: &[u8]) -> PyResult<Job> {
+        let Advance { request, event, time } = read("event", input)?;
         Ok(Job::new(self.with(move |gate| async move { gate.advance(request, event, time).await })))
+    }
+
+    fn record(&self, input: &[u8], reporter: Option<String>) -> PyResult<Job> {
+        let finish: Finish = read("report", input)?;
+        Job::spawn(self.with(|gate| async move { finish.record(&gate, reporter.as_deref()).await }))
+    }
+
+    fn usable(&self, caller: &[u8], mut tools: Vec<String>) -> PyResult<Job> {
+        let caller = read("caller", caller)?;
+        Ok(Job::new(self.with(|gate| async move {
+            let active = gate.records().active().await?;
+            tools.retain(|tool| active.may_use(&caller, tool, gate.now()));
+            Ok(tools)
+        })))
     }
 
     fn is_frozen(&self, tool: String) -> Job {
@@ -149,8 +163,4 @@ impl Courier for Signals {
         let sent = async { sending?.await.map(drop) };
         sent.await.map_err(|cause: PyErr| cause.to_string())
     }
-}
-
-fn id<T: std::str::FromStr>(text: &str) -> PyResult<T> {
-    text.parse().map_err(|_| PyValueError::new_err(format!("{text:?} is not an id")))
 }

@@ -6,6 +6,7 @@
 mod call;
 mod gate;
 mod job;
+mod protocol;
 mod verify;
 
 use permitslip_gate::Error;
@@ -34,8 +35,20 @@ mod native {
         call::{Ask, Permit},
         gate::Gate,
         job::Job,
+        protocol::{Handover, Retries, approval_id, canonical, label, late, within_limit},
         verify::{Intent, Keys},
     };
+
+    #[pymodule_export]
+    const BYTES_PER_TASK: usize = permitslip_gate::protocol::BYTES_PER_TASK;
+    #[pymodule_export]
+    const MAX_ERROR: usize = permitslip_gate::Report::MAX_ERROR;
+    #[pymodule_export]
+    const MAX_PAYLOAD: usize = permitslip_gate::protocol::MAX_PAYLOAD;
+    #[pymodule_export]
+    const MAX_SIGNAL: usize = permitslip_gate::protocol::MAX_SIGNAL;
+    #[pymodule_export]
+    const SIGNALS_AT_ONCE: usize = permitslip_gate::protocol::SIGNALS_AT_ONCE;
 }
 
 fn raised(error: Error) -> PyErr {
@@ -46,7 +59,11 @@ fn raised(error: Error) -> PyErr {
     }
 }
 
-fn read<T: DeserializeOwned>(what: &str, json: &str) -> PyResult<T> {
-    serde_json::from_str(json)
+fn read<T: DeserializeOwned>(what: &str, json: impl AsRef<[u8]>) -> PyResult<T> {
+    serde_json::from_slice(json.as_ref())
         .map_err(|cause| PyValueError::new_err(format!("the {what} cannot be read: {cause}")))
+}
+
+fn id<T: std::str::FromStr>(text: &str) -> PyResult<T> {
+    text.parse().map_err(|_| PyValueError::new_err(format!("{text:?} is not an id")))
 }

@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use futures::TryStreamExt;
-use permitslip_core::{CallId, Caller, Run, json};
-use permitslip_gate::{Advanced, Ask, Ending, Error, Omitted, Refusal, Report};
+use permitslip_core::{CallId, Caller, Run};
+use permitslip_gate::{Advanced, Ask, Ending, Error, Refusal};
 use temporalio_client::UntypedWorkflow;
 use temporalio_common::data_converters::{ActivitySerializationContext, SerializationContextData};
 use temporalio_common::protos::temporal::api::history::v1::history_event::Attributes;
@@ -14,7 +14,7 @@ use temporalio_sdk::ApplicationFailure;
 use temporalio_sdk::activities::{ActivityContext, ActivityError};
 
 use crate::courier::Running;
-use crate::protocol::{Advance, DISPATCH, Dispatch, Dispatched, Finish, MAX_PAYLOAD, Settle};
+use crate::protocol::{Advance, DISPATCH, Dispatch, Dispatched, Finish, Settle, within_limit};
 use crate::{ToolSpec, Tools, failure};
 
 pub(crate) struct Activities {
@@ -94,14 +94,8 @@ impl Activities {
         ctx: ActivityContext,
         input: Finish,
     ) -> Result<Option<Ending>, ActivityError> {
-        // After a reset, what this run saw says nothing of what the run before did with the permit.
-        let is_own = ctx.info().workflow_run_id.as_ref() == Some(&input.run_id);
-        let report = match input.report {
-            Report::Retry(cause) | Report::Declined(cause) if !is_own => Report::Unknown(cause),
-            report => report,
-        };
-        let finished = self.tools.gate.finish(input.attempt, report).await;
-        Ok(finished.map_err(failure::of_gate)?.map(within_limit))
+        let reporter = ctx.info().workflow_run_id.as_deref();
+        input.record(&self.tools.gate, reporter).await.map_err(failure::of_gate)
     }
 
     /// Fails for as long as the outcome is unknown, so that Temporal's retries do the waiting.
@@ -173,17 +167,4 @@ async fn find_step(ctx: &ActivityContext, ticket: &str) -> Result<Option<String>
         }
     }
     Ok(None)
-}
-
-/// A payload over Temporal's limit would wedge the workflow. The store still has the result.
-fn within_limit(mut ending: Ending) -> Ending {
-    if let Ending::Done { result, ran_with } = &mut ending {
-        let room = MAX_PAYLOAD.checked_sub(json::text_of(ran_with).len());
-        ran_with.take_if(|_| room.is_none());
-        if result.as_ref().is_ok_and(|text| json::text_of(text).len() > room.unwrap_or(MAX_PAYLOAD))
-        {
-            *result = Err(Omitted::TooLarge);
-        }
-    }
-    ending
 }

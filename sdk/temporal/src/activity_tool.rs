@@ -2,12 +2,11 @@
 
 use std::borrow::Borrow;
 use std::ops::ControlFlow::{Break, Continue};
-use std::time::Duration;
 
 use async_trait::async_trait;
 use futures::FutureExt;
 use futures::future::BoxFuture;
-use permitslip_core::{Args, Body, Executor};
+use permitslip_core::Args;
 use permitslip_gate::{Ask, Facts, FactsError, Gate};
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -17,15 +16,9 @@ use temporalio_common::ActivityDefinition;
 use temporalio_sdk::activities::{ActivityContext, ActivityError};
 
 use crate::input::{self, Wrapped};
-use crate::protocol::{Dispatched, Handover};
+use crate::protocol::{Dispatched, Handover, wrapped};
 use crate::tools::{Runner, permit_of, recordable};
 use crate::{ToolSpec, failure};
-
-/// How long a permit may wait in a task queue before the call is decided again.
-const QUEUE: Duration = Duration::from_mins(10);
-
-/// Kept between an activity's last start and its permit's expiry, for clocks that differ.
-const MARGIN: Duration = Duration::from_secs(5);
 
 type ReadFacts<I> = dyn Fn(&I) -> BoxFuture<'static, Result<Value, FactsError>> + Send + Sync;
 
@@ -86,17 +79,12 @@ impl<I: Serialize + DeserializeOwned + Send + Sync + 'static> ActivityTool<I> {
         let plain = ToolSpec::of::<I>(&self.name);
         let is_object = plain.parameters.get("type").is_some_and(|it| it == "object");
         let fields = plain.parameters.get("properties");
-        let is_plain = is_object && fields.and_then(input::wrapped).is_none();
+        let is_plain = is_object && fields.and_then(wrapped).is_none();
         let spec = if is_plain { plain } else { ToolSpec::of::<Wrapped<I>>(&self.name) };
         Self { spec: Some(spec), ..self }
     }
 
-    async fn authorize<A>(
-        &self,
-        gate: &Gate,
-        ask: Ask,
-        executor: Executor,
-    ) -> permitslip_gate::Result<Dispatched>
+    async fn authorize<A>(&self, gate: &Gate, ask: Ask) -> permitslip_gate::Result<Dispatched>
     where
         A: Borrow<I> + DeserializeOwned + Send + Sync + 'static,
     {
@@ -105,21 +93,12 @@ impl<I: Serialize + DeserializeOwned + Send + Sync + 'static> ActivityTool<I> {
             Continue(permit) => permit,
             Break(reply) => return Ok(reply),
         };
-        let left = match permit.signed().entry.unverified().map(|entry| entry.body) {
-            Ok(Body::Permit(grant)) => grant.exp.since(gate.now()),
-            _ => Duration::ZERO,
-        };
-        let (args, typed): (_, &I) = (permit.canonical_args().clone(), permit.args().borrow());
+        let typed: &I = permit.args().borrow();
         Ok(Dispatched::Permitted(Box::new(Handover {
-            step,
-            attempt: permit.attempt(),
-            executor,
-            permit: permit.signed().clone(),
-            respelt: input::args(typed).as_ref() != Ok(&args),
-            args,
+            respelt: input::args(typed).as_ref() != Ok(permit.canonical_args()),
             task_queue: self.task_queue.clone(),
-            start_within: left.saturating_sub(MARGIN).min(QUEUE),
             no_effect: self.no_effect.clone(),
+            ..Handover::of(&permit, gate.now())?
         })))
     }
 }
@@ -132,15 +111,12 @@ impl<I: Serialize + DeserializeOwned + Send + Sync + 'static> Runner for Activit
         ctx: &ActivityContext,
         mut ask: Ask,
     ) -> Result<Dispatched, ActivityError> {
-        // One dispatch leads to one activity, so its retries name the same one.
-        let activity_id = format!("permitslip-{}", ctx.info().activity_id);
-        let run_id = ctx.info().workflow_run_id.clone().unwrap_or_default();
-        let executor = Executor { activity_id, run_id };
-        (ask.executor, ask.idempotent) = (Some(executor.clone()), self.idempotent);
-        ask.lease += QUEUE + MARGIN;
-        let dispatched = match input::wrapped(ask.call().args.value()) {
-            Some(_) => self.authorize::<Wrapped<I>>(gate, ask, executor).await,
-            None => self.authorize::<I>(gate, ask, executor).await,
+        let info = ctx.info();
+        ask.hand_over(&info.activity_id, info.workflow_run_id.clone().unwrap_or_default());
+        ask.idempotent = self.idempotent;
+        let dispatched = match wrapped(ask.call().args.value()) {
+            Some(_) => self.authorize::<Wrapped<I>>(gate, ask).await,
+            None => self.authorize::<I>(gate, ask).await,
         };
         dispatched.map_err(failure::of_gate)
     }

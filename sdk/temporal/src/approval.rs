@@ -15,13 +15,7 @@ use temporalio_sdk::{
 
 use crate::activities::Activities;
 use crate::flight::{bookkeeping, now};
-use crate::protocol::{Advance, Waiting};
-
-/// A signal larger than this is no vote.
-const MAX_SIGNAL: usize = 48 << 10;
-
-/// The most signals that one activity is given.
-const BATCH: usize = 12;
+use crate::protocol::{Advance, MAX_SIGNAL, SIGNALS_AT_ONCE, Waiting};
 
 /// The shortest wait, for when the gate's clock is behind the workflow's.
 const TICK: Duration = Duration::from_secs(1);
@@ -88,6 +82,6 @@ async fn next_event(ctx: &WorkflowContext<Approval>, until: Time) -> Option<Even
         return Some(Event::Cancelled);
     }
     let batch: Vec<_> =
-        ctx.state_mut(|it| it.signals.drain(..it.signals.len().min(BATCH)).collect());
+        ctx.state_mut(|it| it.signals.drain(..it.signals.len().min(SIGNALS_AT_ONCE)).collect());
     (!batch.is_empty()).then_some(Event::Signals(batch))
 }

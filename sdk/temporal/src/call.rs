@@ -13,7 +13,7 @@ use temporalio_sdk::{
 use crate::activities::Activities;
 use crate::flight::{Flight, bookkeeping};
 use crate::place::Place;
-use crate::protocol::{Dispatch, MAX_PAYLOAD};
+use crate::protocol::{Dispatch, MAX_PAYLOAD, label};
 use crate::{Outcome, ToolSpec, input};
 
 /// An agent's wish to run a tool.
@@ -135,13 +135,6 @@ pub async fn resolution<W>(ctx: &WorkflowContext<W>, call: CallId) -> Outcome {
     options.summary = Some(format!("call {call} waits to be resolved"));
     let resolved = ctx.execute_activity(Activities::resolution, call, options).await;
     resolved.map_or(Outcome::Unknown(call), Outcome::from)
-}
-
-/// A tool's name for Temporal's UI, which renders Markdown. The model may have written it.
-pub(crate) fn label(tool: &str) -> &str {
-    let is_plain = tool.len() <= 128
-        && tool.replace("::", "").chars().all(|it| it.is_alphanumeric() || "_-. ".contains(it));
-    if is_plain { tool } else { "a tool" }
 }
 
 fn refused(code: &str, message: String) -> Outcome {

@@ -15,10 +15,8 @@ use temporalio_sdk::{
 
 use crate::activities::Activities;
 use crate::approval::Approval;
-use crate::call::label;
-use crate::handover::Retries;
 use crate::pace::Pace;
-use crate::protocol::{Dispatch, Dispatched, Settle, Waiting, workflow_id};
+use crate::protocol::{Dispatch, Dispatched, Retries, Settle, Waiting, label, workflow_id};
 use crate::{Outcome, ToolCall};
 
 /// How long past a request's deadline a call waits for the approval workflow.
@@ -60,7 +58,7 @@ impl<'a, W> Flight<'a, W> {
     }
 
     pub async fn fly(mut self) -> Outcome {
-        let mut retries = Retries::default();
+        let mut retries = Retries::new(self.schedule());
         while !self.cancellation.is_cancelled() {
             self.pace.make_room(self.size).await;
             let (dispatch, options) = (self.dispatch.clone(), self.gate_options.clone());

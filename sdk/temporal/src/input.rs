@@ -10,6 +10,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use crate::protocol::wrapped;
+
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub(crate) struct Wrapped<T> {
     input: T,
@@ -38,9 +40,4 @@ pub(crate) fn args(input: &impl Serialize) -> Result<Args, String> {
 /// The input that these arguments stand for.
 pub(crate) fn of(args: &Args) -> &Value {
     wrapped(args.value()).unwrap_or(args.value())
-}
-
-/// The input within these arguments, if they wrap one.
-pub(crate) fn wrapped(args: &Value) -> Option<&Value> {
-    args.as_object().filter(|fields| fields.len() == 1)?.get("input")
 }

@@ -51,7 +51,6 @@ mod input;
 mod outcome;
 mod pace;
 mod place;
-pub mod protocol;
 #[cfg(feature = "testing")]
 pub mod testing;
 mod tool;
@@ -63,7 +62,7 @@ pub use call::{ToolCall, call, resolution, tools_for};
 pub use guard::Guard;
 pub use outcome::{Failure, Outcome, Output, OutputError};
 pub use permitslip_core::{self as core, CallId, Caller};
-pub use permitslip_gate::{self as gate, FactsError, Gate, Omitted, Permit, Refusal};
+pub use permitslip_gate::{self as gate, FactsError, Gate, Omitted, Permit, Refusal, protocol};
 pub use temporalio_sdk::activities::ActivityContext;
 pub use tool::{Tool, ToolError, ToolSpec};
 pub use tools::Tools;

@@ -11,9 +11,7 @@ use std::time::{Duration, SystemTime};
 use temporalio_sdk::WorkflowContext;
 
 use crate::flight::sleep;
-
-/// Half of the limit, which leaves room for a codec and for the workflow's own commands.
-const BYTES_PER_TASK: usize = 2_000_000;
+use crate::protocol::BYTES_PER_TASK;
 
 /// A workflow task's time, and the bytes that were scheduled in it.
 type Load = Cell<(Option<SystemTime>, usize)>;

@@ -2,6 +2,9 @@
 //!
 //! `verify KEY TOOL ARGS PERMIT` checks a permit and prints its call's id.
 //!
+//! `temporal [FOLDER]` starts a Temporal server, on disk if it has a folder, and prints its address.
+//! The server stops when the input ends.
+//!
 //! `calls POLICY` reads lines of `COUNT ARGS`. For each, it makes so many durable calls of `refund`
 //! one after another, and prints the seconds that they took.
 
@@ -10,6 +13,7 @@ use std::time::{Instant, SystemTime};
 
 use permitslip::core::{Args, Caller, Intent, Run, SignedPermit};
 use permitslip::gate::{Ask, Authorized, Gate, NoFacts, Report};
+use permitslip::testing::DevServer;
 use permitslip_tests::Refund;
 
 #[tokio::main]
@@ -24,9 +28,17 @@ async fn main() -> Result<(), Box<dyn Error>> {
             println!("{}", verified.grant().decision.subject.call);
             Ok(())
         }
+        ["temporal"] => serve(DevServer::start().await?),
+        ["temporal", folder] => serve(DevServer::start_in(folder).await?),
         ["calls", policy] => calls(Gate::open(policy).await?).await,
         _ => Err("the top of this program's source says how to use it".into()),
     }
+}
+
+fn serve(server: DevServer) -> Result<(), Box<dyn Error>> {
+    println!("{}", server.address());
+    std::io::copy(&mut std::io::stdin(), &mut std::io::sink())?;
+    Ok(())
 }
 
 async fn calls(gate: Gate) -> Result<(), Box<dyn Error>> {

@@ -1,31 +1,12 @@
-//! What workflows and workers say to each other. Histories hold these names and payloads, so they
-//! are versioned, and every later release reads them.
+//! The inputs and results of the activities and workflows.
 
 use std::time::Duration;
 
-use permitslip_core::{Args, Caller, Executor, RequestId, SignedPermit, Time, json};
-pub use permitslip_gate::protocol::{SIGNAL, workflow_id};
-use permitslip_gate::{Attempt, Ending, Event, Report};
+use permitslip_core::{Caller, RequestId, Time, json};
 use serde::{Deserialize, Serialize};
 
-/// The activity that decides a call and runs its tool.
-pub const DISPATCH: &str = "permitslip.dispatch.v1";
-
-/// The workflow that waits for one request.
-pub const APPROVAL: &str = "permitslip.approval.v1";
-
-/// The query for that workflow's [`Waiting`] state.
-pub const QUERY: &str = "permitslip.state.v1";
-
-/// The header that holds an existing activity's [`Pass`].
-pub const HEADER: &str = "permitslip.permit.v1";
-
-/// The type of the failure with which a guard refuses an activity.
-pub const REFUSED: &str = "permitslip.Refused";
-
-/// The most that a call or a result may take as JSON, in bytes. Temporal refuses payloads of 2 MB,
-/// and a codec needs room too.
-pub const MAX_PAYLOAD: usize = 1_400_000;
+use super::{Handover, MAX_PAYLOAD};
+use crate::{Attempt, Ending, Event, Gate, Omitted, Report, Result};
 
 /// The input of a dispatch.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -79,40 +60,6 @@ pub enum Dispatched {
     Permitted(Box<Handover>),
 }
 
-/// One attempt of an existing activity.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Handover {
-    /// The call's step.
-    pub step: String,
-    /// What the outcome is reported for.
-    pub attempt: Attempt,
-    /// The run and the activity id that the permit names.
-    pub executor: Executor,
-    /// The permit.
-    pub permit: SignedPermit,
-    /// The arguments that it covers.
-    pub args: Args,
-    /// Whether the input's type writes these arguments in another way.
-    pub respelt: bool,
-    /// The activity's task queue, unless the call names one.
-    pub task_queue: Option<String>,
-    /// How long the activity may wait for a worker.
-    pub start_within: Duration,
-    /// The types of failure that mean that nothing happened.
-    pub no_effect: Vec<String>,
-}
-
-/// What travels to an existing activity's guard.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Pass {
-    /// The permit.
-    pub permit: SignedPermit,
-    /// The arguments that it covers, if the input's type writes them in another way.
-    pub args: Option<Args>,
-    /// Where a late result goes.
-    pub gate_queue: String,
-}
-
 /// The input of the activity that records what an existing activity did.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Finish {
@@ -125,7 +72,8 @@ pub struct Finish {
 }
 
 impl Finish {
-    pub(crate) fn new(attempt: Attempt, run_id: String, report: Report) -> Self {
+    /// A report that is small enough to send.
+    pub fn new(attempt: Attempt, run_id: String, report: Report) -> Self {
         let report = match report {
             Report::Done(text) if json::text_of(&text).len() > MAX_PAYLOAD => {
                 Report::Done("".into())
@@ -133,6 +81,17 @@ impl Finish {
             report => report,
         };
         Self { attempt, run_id, report }
+    }
+
+    /// Records the report of the run `reporter`, and gives the call's answer if it has ended.
+    pub async fn record(self, gate: &Gate, reporter: Option<&str>) -> Result<Option<Ending>> {
+        // After a reset, what this run saw says nothing of what the run before did with the permit.
+        let is_own = reporter == Some(&self.run_id);
+        let report = match self.report {
+            Report::Retry(cause) | Report::Declined(cause) if !is_own => Report::Unknown(cause),
+            report => report,
+        };
+        Ok(gate.finish(self.attempt, report).await?.map(within_limit))
     }
 }
 
@@ -163,4 +122,17 @@ pub struct Waiting {
     pub request: RequestId,
     /// Its deadline or its next reminder, while the request is known to wait.
     pub until: Option<Time>,
+}
+
+/// A payload over Temporal's limit would wedge the workflow. The store still has the result.
+pub fn within_limit(mut ending: Ending) -> Ending {
+    if let Ending::Done { result, ran_with } = &mut ending {
+        let room = MAX_PAYLOAD.checked_sub(json::text_of(ran_with).len());
+        ran_with.take_if(|_| room.is_none());
+        if result.as_ref().is_ok_and(|text| json::text_of(text).len() > room.unwrap_or(MAX_PAYLOAD))
+        {
+            *result = Err(Omitted::TooLarge);
+        }
+    }
+    ending
 }
