@@ -2,11 +2,17 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from stage import Stage
 
 AGENT, USER = "support", "customer-7"
+
+
+def names() -> list[str]:
+    """The doors that have a driver."""
+    return sorted(file.stem for file in (Path(__file__).parent / "drivers").glob("[a-z]*.py"))
 
 
 @dataclass(frozen=True)
@@ -27,6 +33,9 @@ class Door(ABC):
 
     learns_outcomes = True
     """Whether the gate hears how the tool ended. A hook's gate does not."""
+
+    is_timed = True
+    """Whether the time of a turn says anything about the door."""
 
     def __init__(self, stage: Stage) -> None:
         self.stage = stage

@@ -2,17 +2,14 @@
 
 import importlib
 from collections.abc import Iterator
-from pathlib import Path
 
 import pytest
 
-from door import Door, Turn
+from door import Door, Turn, names
 from stage import Stage, until
 
-DOORS = sorted(file.stem for file in (Path(__file__).parent / "drivers").glob("[a-z]*.py"))
 
-
-@pytest.fixture(params=DOORS)
+@pytest.fixture(params=names())
 def door(request: pytest.FixtureRequest, stage: Stage) -> Iterator[Door]:
     door = importlib.import_module(f"drivers.{request.param}").Driver(stage)
     yield door

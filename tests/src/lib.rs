@@ -23,7 +23,7 @@ pub use agent::{Agent, Plan, Step};
 pub use bank::{Bank, Quirk, Refund, RefundTool};
 pub use boundary::CRASH_AT;
 pub use measure::report;
-pub use outsiders::{MailServer, S3Server, python, python_says};
+pub use outsiders::{MailServer, S3Server, python, python_says, python_with_package};
 pub use payments::{PAYMENTS_POLICY, Payments};
 pub use postgres::Postgres;
 pub use rig::{POLICY, Rig};

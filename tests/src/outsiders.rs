@@ -18,6 +18,32 @@ pub fn python() -> &'static Path {
     &PYTHON
 }
 
+/// Python in the repository's root, with the extension module built. It lies in the same target
+/// folder as `program`, and `tests/doors/stage.py` puts it on the path.
+pub fn python_with_package(program: &str) -> Command {
+    // `cargo test` builds no `cdylib`. Naming a test keeps the features of everything that it built.
+    let mut build = in_root(env!("CARGO").as_ref());
+    build.args(["build", "--quiet", "--workspace", "--lib", "--bins", "--test", "python"]);
+    assert!(build.status().expect("Cargo").success(), "the extension module does not build");
+    let binaries = Path::new(program).parent().expect("a folder").with_file_name("debug");
+    let mut python = in_root(python());
+    python.env("PERMITSLIP_BINARIES", binaries);
+    python
+}
+
+/// Cargo sets some variables for a test. A build script that watches them would run again.
+fn in_root(program: &Path) -> Command {
+    let mut command = Command::new(program);
+    command.current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/.."));
+    for (name, _) in std::env::vars_os() {
+        let own = ["CARGO_MANIFEST_", "CARGO_PKG_", "OUT_DIR"];
+        if own.iter().any(|own| name.to_string_lossy().starts_with(own)) {
+            command.env_remove(name);
+        }
+    }
+    command
+}
+
 /// Runs a Python program, and gives the JSON that it prints.
 pub fn python_says(program: &str, args: &[&str]) -> Value {
     let output = Command::new(python()).args(["-c", program]).args(args).output().expect("Python");

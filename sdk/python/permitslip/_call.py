@@ -36,7 +36,8 @@ Facts: TypeAlias = Callable[[dict[str, Any]], Mapping[str, Any] | Awaitable[Mapp
 _PAUSE = 0.25
 """Seconds between two tries of a tool that is frozen, or whose `once_per` key is in use."""
 
-_LONGEST_WAIT = 3600.0
+FOR_EVER = 1e10
+"""Seconds. Every request has a deadline before that."""
 
 
 class HasGate(Protocol):
@@ -50,6 +51,13 @@ class Place(NamedTuple):
     run: str
     step: str
     provider_id: str | None = None
+
+
+class Failure(NamedTuple):
+    """What was reported about an attempt that raised."""
+
+    kind: str
+    text: str
 
 
 @dataclass(frozen=True)
@@ -91,6 +99,7 @@ class Call:
         self._edited: str | None = None
         self._typed: Any = None
         self._ending = "null"
+        self.failure: Failure | None = None
 
     @property
     def ending(self) -> dict[str, Any] | None:
@@ -118,7 +127,7 @@ class Call:
             if left <= 0 and "busy" not in answer:
                 return Waiting(request)
             if request:
-                await self._until(self._gate.wait(request, min(left, _LONGEST_WAIT)))
+                await self._until(self._gate.wait(request, min(left, FOR_EVER)))
             else:
                 await self._sleep(_PAUSE)
 
@@ -179,6 +188,7 @@ class Call:
         kind = self.kind_of_error(error)
         text = str(error) if isinstance(error, ToolError) else f"{type(error).__name__}: {error}"
         text = text.encode(errors="replace").decode()
+        self.failure = Failure(kind, text)
         await self._finish(permit, kind, text)
         if ending := self.ending:
             return outcome_of(ending)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any, ParamSpec, Self, TypeVar, Unpack, overload
 
 from . import _native
-from ._call import Facts, Spec
+from ._call import FOR_EVER, Facts, Spec
 from ._caller import Own
 from ._permit import Expected, VerifiedPermit, intent, verified
 from ._tool import AsyncTool, Tool
@@ -59,6 +59,18 @@ class Gate:
         spec = Spec(name or "", facts=facts, idempotent=idempotent, lease=lease)
         return Decorator(self, spec, caller)
 
+    def decided(self, request: str, wait: float | None = None) -> bool:
+        """Waits until a request no longer does, or for `wait` seconds, and says whether it is so.
+
+        Make its call again to learn how it ended.
+        """
+        return _is_closed(self._native.wait(request, FOR_EVER if wait is None else wait).wait())
+
+    async def adecided(self, request: str, wait: float | None = None) -> bool:
+        """As `decided`, in an event loop."""
+        job = self._native.wait(request, FOR_EVER if wait is None else wait)
+        return _is_closed(await job.future())
+
     def public_keys(self) -> list[str]:
         """The keys that sign permits, for a `Verifier`."""
         return list(json.loads(self._native.public_keys().wait()))
@@ -96,3 +108,7 @@ class Decorator:
         kind = AsyncTool if inspect.iscoroutinefunction(function) else Tool
         spec = replace(self.spec, name=self.spec.name or function.__name__)
         return kind(self.gate, function, spec, self.caller)
+
+
+def _is_closed(advanced: str) -> bool:
+    return "wait_until" not in json.loads(advanced)

@@ -2,7 +2,11 @@
 
 import json
 from dataclasses import dataclass
-from typing import Any, Self, TypeAlias
+from typing import Any, Self, TypeAlias, TypeVar
+
+from pydantic import TypeAdapter
+
+T = TypeVar("T")
 
 _OMITTED = {
     "too_large": "its result is too large to return",
@@ -24,14 +28,21 @@ class Done:
     @property
     def result(self) -> Any:
         """The result as JSON values. If it was omitted, this raises `LookupError`."""
-        if self.json is None:
-            raise LookupError(self._omission())
-        return json.loads(self.json)
+        return json.loads(self._text())
+
+    def parse(self, kind: type[T]) -> T:
+        """The result as the tool's own type."""
+        return TypeAdapter(kind).validate_json(self._text())
 
     def message(self) -> str:
         """What to tell the model."""
         result = f"Done: {self._omission()}." if self.json is None else self.json
         return result if self.ran_with is None else f"{result}\n{changed(self.ran_with)}"
+
+    def _text(self) -> str:
+        if self.json is None:
+            raise LookupError(self._omission())
+        return self.json
 
     def _omission(self) -> str:
         why = _OMITTED.get(self.omitted or "", "its result was not recorded")

@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any, Generic, ParamSpec, Self, TypeVar, cast
 from uuid import uuid4
 
-from pydantic import SecretStr, TypeAdapter
+from pydantic import SecretStr
 
 from ._call import BlockingCall, Call, HasGate, Place, Ran, Spec, complete, value_of
 from ._caller import Caller, Own
@@ -66,9 +66,10 @@ class Gated:
         return function_reader(self._function)
 
     async def _invoke(self, args: dict[str, Any]) -> Any:
+        return await self._function(**args) if self._kind is Call else self._blocking(args)
+
+    def _blocking(self, args: dict[str, Any]) -> Any:
         value = self._function(**args)
-        if self._kind is Call:
-            return await value
         if inspect.iscoroutine(value):
             value.close()
             raise TypeError(f"{self.name} returned a coroutine; gate an `async def` function")
@@ -95,7 +96,7 @@ class Gated:
             return value_of(await call.attempt(answer, self._invoke))
         returns = inspect.signature(self._function, eval_str=True).return_annotation
         if isinstance(answer, Done) and answer.json and returns is not self._signature.empty:
-            return TypeAdapter(returns).validate_json(answer.json)
+            return answer.parse(returns)
         return value_of(answer)
 
     async def _ask(

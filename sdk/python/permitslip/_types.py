@@ -80,22 +80,31 @@ def function_reader(function: Callable[..., Any], injected: Collection[str] = ()
     return (_cached if hashable else _function_reader)(function, tuple(injected))
 
 
-def hints_of(function: Callable[..., Any]) -> dict[str, Any]:
-    parameters = inspect.signature(function, eval_str=True).parameters
-    return {k: Any if it.annotation is it.empty else it.annotation for k, it in parameters.items()}
+def adapter_of(signature: inspect.Signature, injected: Collection[str] = ()) -> TypeAdapter[Any]:
+    """The type of a function's arguments: an object with a field for each parameter."""
+    fields = dict[str, Any]()
+    for name, it in signature.parameters.items():
+        if it.kind not in (it.VAR_KEYWORD, it.VAR_POSITIONAL) and name not in injected:
+            hint = Any if it.annotation is it.empty else it.annotation
+            fields[name] = hint if it.default is it.empty else NotRequired[hint]
+    extra: Any = "allow" if _takes_any(signature) else "forbid"
+    config = ConfigDict(extra=extra, arbitrary_types_allowed=True)
+    return TypeAdapter(with_config(config)(typing.cast(Any, TypedDict)("Arguments", fields)))
+
+
+def schema_of(function: Callable[..., Any]) -> tuple[str, dict[str, Any]]:
+    """A function's description, and the JSON Schema of its arguments."""
+    adapter = adapter_of(inspect.signature(function, eval_str=True))
+    return inspect.getdoc(function) or "", adapter.json_schema()
+
+
+def _takes_any(signature: inspect.Signature) -> bool:
+    return any(it.kind is it.VAR_KEYWORD for it in signature.parameters.values())
 
 
 def _function_reader(function: Callable[..., Any], injected: tuple[str, ...]) -> Reader:
-    hints, fields, takes_any = hints_of(function), dict[str, Any](), False
-    for name, parameter in inspect.signature(function).parameters.items():
-        if parameter.kind is parameter.VAR_KEYWORD:
-            takes_any = True
-        elif parameter.kind is not parameter.VAR_POSITIONAL and name not in injected:
-            required = parameter.default is parameter.empty
-            fields[name] = hints[name] if required else NotRequired[hints[name]]
-    config = ConfigDict(extra="allow" if takes_any else "forbid", arbitrary_types_allowed=True)
-    shape = with_config(config)(typing.cast(Any, TypedDict)("Arguments", fields))
-    return strictly(TypeAdapter(shape).validate_json, takes_any=takes_any)
+    signature = inspect.signature(function, eval_str=True)
+    return strictly(adapter_of(signature, injected).validate_json, takes_any=_takes_any(signature))
 
 
 _cached = lru_cache(maxsize=1024)(_function_reader)

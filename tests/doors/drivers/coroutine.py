@@ -16,7 +16,10 @@ class Driver(function.Driver):
         async def refund(cents: int, note: str | None = None, quirk: str | None = None) -> str:
             return stage.bank.pay(cents, note, quirk)
 
-        self.refund = refund
+        self.refund, self.runner = refund, asyncio.Runner()
 
     def call(self, args: dict[str, Any], **place: Any) -> Outcome | Waiting:
-        return asyncio.run(self.refund.call(args, **place))
+        return self.runner.get_loop().run_until_complete(self.refund.call(args, **place))
+
+    def close(self) -> None:
+        self.runner.close()

@@ -7,6 +7,7 @@ mod edits;
 mod office;
 mod oversight;
 mod pages;
+mod python;
 mod routes;
 mod signing_in;
 mod votes;

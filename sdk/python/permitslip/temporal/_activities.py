@@ -1,0 +1,223 @@
+"""The activities, which carry a workflow's words to the gate and hold no rule of their own."""
+
+import asyncio
+import json
+from base64 import b64encode
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import Executor
+from contextlib import contextmanager, suppress
+from contextvars import copy_context
+from dataclasses import replace
+from datetime import UTC, datetime
+from functools import partial
+from typing import Any, NoReturn
+
+from temporalio import activity
+from temporalio.common import RawValue
+from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
+
+from .. import _native
+from .._call import Call, Place, Spec
+from .._caller import Caller
+from .._gate import Gate
+from .._outcome import ToolError
+from .._permit import Permit
+from .._tool import AsyncTool, Gated, log
+from .._types import schema_of, text_of
+from . import _protocol as protocol
+from ._activity import ActivityTool, Shape
+from ._guard import deadline, header_converter
+from ._protocol import ToolSpec, length_of, raw, raw_text, read
+
+
+class Activities:
+    def __init__(
+        self, gate: Gate, tools: Mapping[str, Gated | ActivityTool], threads: Executor
+    ) -> None:
+        self._gate, self._tools, self._threads = gate, tools, threads
+        self._shapes = {
+            name: Shape(it.activity) for name, it in tools.items() if isinstance(it, ActivityTool)
+        }
+
+    def all(self) -> list[Callable[..., Any]]:
+        books = [self.settle, self.thawed, self.advance, self.finish, self.resolution, self.listing]
+        return [self.dispatch, *books]
+
+    @activity.defn(name=protocol.DISPATCH)
+    async def dispatch(self, input: RawValue) -> RawValue:
+        """No tool is interrupted, since that would leave its outcome unknown."""
+        attempt = asyncio.create_task(self._attempt(read(input)))
+        while not attempt.done():
+            with suppress(asyncio.CancelledError):
+                await asyncio.wait([attempt])
+        with _retried():
+            return attempt.result()
+
+    @activity.defn(name=protocol.SETTLE)
+    async def settle(self, input: RawValue) -> RawValue:
+        settle = read(input)
+        dispatch, reason = settle["dispatch"], settle["reason"]
+        step = dispatch.get("step") or await _find_step(dispatch["ticket"])
+        if step is None:
+            return raw({"refused": {"code": "permitslip.withdrawn", "message": reason}})
+        with _retried():
+            ending = await self._call(dispatch, step, Spec(dispatch["tool"])).settle(reason)
+        return raw_text(_native.within_limit(json.dumps(ending)))
+
+    @activity.defn(name=protocol.THAWED)
+    async def thawed(self, tool: str) -> None:
+        """Fails for as long as the tool is frozen. Temporal's retries add nothing to a history."""
+        with _retried():
+            if json.loads(await self._gate._native.is_frozen(tool).future()):
+                _not_yet("the tool is frozen; `permitslip thaw` lets its calls go on")
+
+    @activity.defn(name=protocol.ADVANCE)
+    async def advance(self, input: RawValue) -> RawValue:
+        with _retried():
+            return raw_text(await self._gate._native.advance(input.payload.data).future())
+
+    @activity.defn(name=protocol.FINISH)
+    async def finish(self, input: RawValue) -> RawValue:
+        with _retried():
+            job = self._gate._native.record(input.payload.data, activity.info().workflow_run_id)
+            return raw_text(await job.future())
+
+    @activity.defn(name=protocol.RESOLUTION)
+    async def resolution(self, call: str) -> RawValue:
+        """Fails for as long as the outcome is unknown, so that retries do the waiting."""
+        try:
+            with _retried():
+                ending = await self._gate._native.ending(call).future()
+        except (LookupError, ValueError) as cause:
+            raise ApplicationError(str(cause), non_retryable=True) from None
+        if "unknown" in (json.loads(ending) or ["unknown"]):
+            _not_yet("the outcome is still unknown")
+        return raw_text(_native.within_limit(ending))
+
+    @activity.defn(name=protocol.TOOLS)
+    async def listing(self, caller: RawValue) -> RawValue:
+        listed = [name for name, it in self._tools.items() if isinstance(it, Gated) or it.listed]
+        with _retried():
+            usable = await self._gate._native.usable(caller.payload.data, sorted(listed)).future()
+        return raw([self._spec_of(name) for name in json.loads(usable)])
+
+    async def _attempt(self, dispatch: dict[str, Any]) -> RawValue:
+        info, name = activity.info(), dispatch["tool"]
+        step, tool = dispatch.get("step") or info.activity_id, self._tools.get(name)
+        if isinstance(tool, ActivityTool):
+            spec = Spec(name, self._shapes[name].read, tool.facts, tool.idempotent)
+            call = self._call(dispatch, step, spec, hand_over=info.activity_id)
+        else:
+            spec = Spec(name, facts=_missing) if tool is None else tool._spec
+            call = self._call(dispatch, step, spec)
+        answer = await call.decide(on_temporal=True)
+        if not isinstance(answer, Permit):
+            [(kind, fields)] = answer.items()
+            return _ended(fields) if kind == "ended" else raw({kind: fields | {"step": step}})
+        assert tool is not None, "a tool without facts gets no permit"
+        if isinstance(tool, ActivityTool):
+            return await self._hand_over(call, answer, tool, self._shapes[name])
+        return await self._run(call, answer, tool)
+
+    async def _run(self, call: Call, permit: Permit, tool: Gated) -> RawValue:
+        async def in_thread(args: dict[str, Any]) -> Any:
+            work = partial(copy_context().run, tool._blocking, args)
+            return await asyncio.get_running_loop().run_in_executor(self._threads, work)
+
+        try:
+            await call.attempt(permit, tool._invoke if isinstance(tool, AsyncTool) else in_thread)
+        except Exception:
+            log.exception("the outcome of call %s is unknown", permit.idempotency_key)
+        if ending := call.ending:
+            return _ended(ending)
+        if call.failure and (call.failure.kind == "retry" or tool._spec.idempotent):
+            raise _retry("the tool failed; the details say why", call.failure.text)
+        return _ended({"unknown": permit.idempotency_key})
+
+    async def _hand_over(
+        self, call: Call, permit: Permit, tool: ActivityTool, shape: Shape
+    ) -> RawValue:
+        handover = json.loads(permit._native.handover()) | {
+            # A set has no order, so only the guard can tell whether its input is the same.
+            "respelt": True,
+            "layout": shape.layout(),
+            "task_queue": tool.task_queue,
+            "no_effect": [it if isinstance(it, str) else it.__name__ for it in tool.no_effect_on],
+        }
+        converter = header_converter(activity.client())
+        if converter.payload_codec:
+            shown = _native.Handover(text_of(handover)).pass_for(activity.info().task_queue)
+            [sealed] = await converter.payload_codec.encode([raw_text(shown).payload])
+            handover["sealed"] = b64encode(sealed.SerializeToString()).decode()
+        reply = raw({"permitted": handover})
+        try:
+            call.typed(permit)
+            if len(reply.payload.data) > _native.MAX_PAYLOAD:
+                raise ToolError.declined("the call is too large to send with its permit")
+        except ToolError as error:
+            await call.fail(permit, error)
+            return _ended(call.ending or {"unknown": permit.idempotency_key})
+        return reply
+
+    def _call(
+        self, dispatch: dict[str, Any], step: str, spec: Spec, hand_over: str | None = None
+    ) -> Call:
+        """The namespace and the workflow id are the server's word, so a token fits no other."""
+        info, end = activity.info(), deadline(activity.info())
+        run = {"namespace": info.namespace, "workflow_id": info.workflow_id or ""}
+        lease = length_of(dispatch.get("timeout")) or (end and end - datetime.now(UTC))
+        return Call(
+            self._gate,
+            replace(spec, lease=None if lease is None else max(lease.total_seconds(), 0)),
+            dispatch["args"],
+            Caller(**dispatch["caller"]),
+            Place(dispatch["run_id"], step, dispatch.get("provider_id")),
+            run=run | {"run_id": dispatch["run_id"]},
+            token=dispatch.get("token"),
+            hand_over=hand_over and (hand_over, info.workflow_run_id or ""),
+        )
+
+    def _spec_of(self, name: str) -> ToolSpec:
+        tool = self._tools[name]
+        if isinstance(tool, ActivityTool):
+            return self._shapes[name].spec()
+        return ToolSpec(name, *schema_of(tool._function))
+
+
+async def _find_step(ticket: str) -> str | None:
+    """The activity id of the dispatch that holds this ticket, unless it was never scheduled."""
+    info, client = activity.info(), activity.client()
+    handle = client.get_workflow_handle(info.workflow_id or "", run_id=info.workflow_run_id)
+    async for event in handle.fetch_history_events():
+        scheduled = event.activity_task_scheduled_event_attributes
+        if scheduled.activity_type.name == protocol.DISPATCH:
+            [dispatch] = await header_converter(client).decode(scheduled.input.payloads)
+            if dispatch["ticket"] == ticket:
+                return str(scheduled.activity_id)
+    return None
+
+
+async def _missing(args: object) -> NoReturn:
+    """The gate denies the call unless a policy allows it; then another worker may have the tool."""
+    raise LookupError("this worker has no such tool; give it to `Tools`")
+
+
+def _ended(ending: object) -> RawValue:
+    return raw_text(f'{{"ended":{_native.within_limit(json.dumps(ending))}}}')
+
+
+def _retry(message: str, cause: str) -> ApplicationError:
+    """A codec covers a failure's details and not its message, and a cause may quote arguments."""
+    return ApplicationError(message, cause[: _native.MAX_ERROR], type=protocol.RETRY)
+
+
+def _not_yet(message: str) -> NoReturn:
+    raise ApplicationError(message, category=ApplicationErrorCategory.BENIGN)
+
+
+@contextmanager
+def _retried() -> Iterator[None]:
+    try:
+        yield
+    except _native.GateError as error:
+        raise _retry("the gate cannot answer yet; the details say why", str(error)) from None

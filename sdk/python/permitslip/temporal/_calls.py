@@ -1,0 +1,125 @@
+"""What a workflow asks of the gate. All of it is deterministic, and holds no secret."""
+
+import asyncio
+from collections.abc import Callable
+from datetime import timedelta
+from typing import Any, TypedDict, Unpack
+
+from temporalio import workflow
+from temporalio.common import Priority, RawValue, RetryPolicy
+from temporalio.exceptions import ActivityError, is_cancelled_exception
+
+from .. import _native
+from .._caller import Caller
+from .._outcome import Outcome, Refused, outcome_of
+from .._types import Arguments, text_of
+from ._activity import Shape
+from ._flight import TIMEOUT, Flight
+from ._protocol import RESOLUTION, TOOLS, ToolSpec, duration, raw, read
+from ._waits import BOOKKEEPING, this_run
+
+
+class Options(TypedDict, total=False):
+    """An activity's options. No timeout counts the wait for approval."""
+
+    task_queue: str | None
+    schedule_to_close_timeout: timedelta | None
+    schedule_to_start_timeout: timedelta | None
+    start_to_close_timeout: timedelta | None
+    """60 seconds, unless there is a `schedule_to_close_timeout`."""
+    heartbeat_timeout: timedelta | None
+    retry_policy: RetryPolicy | None
+    summary: str | None
+    priority: Priority
+
+
+async def call(
+    caller: Caller,
+    tool: str,
+    args: Arguments,
+    *,
+    provider_id: str | None = None,
+    **options: Unpack[Options],
+) -> Outcome:
+    """Asks the gate to run a tool for `caller`, and waits for people if the policy says so.
+
+    The caller must come from the application, never from the model. Calls may run in parallel. A
+    call that is cancelled finds out how it stands, and then raises `asyncio.CancelledError` with
+    that as its attribute `outcome`.
+    """
+    return await make(caller, tool, args, provider_id, options, is_activity=False)
+
+
+async def call_activity(
+    caller: Caller, activity: Callable[..., Any], *args: Any, **options: Unpack[Options]
+) -> Outcome:
+    """As `call`, for an existing activity with what `execute_activity` would take.
+
+    The workflow's own worker needs it as an `ActivityTool`.
+    """
+    shape = Shape(activity)
+    return await make(caller, shape.name, shape.arguments(args), None, options, is_activity=True)
+
+
+async def tools_for(caller: Caller) -> list[ToolSpec]:
+    """The listed tools of the workflow's worker that `caller` may use today, to hand to a model."""
+    return [ToolSpec(**it) for it in await _look_up(TOOLS, caller, None)]
+
+
+async def resolution(call: str) -> Outcome:
+    """Waits until a call's outcome is no longer unknown: its tool reports, or a person resolves it.
+
+    The wait adds nothing to the history as it goes on.
+    """
+    return outcome_of(await _look_up(RESOLUTION, call, "a call waits to be resolved"))
+
+
+async def make(
+    caller: Caller,
+    tool: str,
+    args: Arguments,
+    provider_id: str | None,
+    options: Options,
+    *,
+    is_activity: bool,
+) -> Outcome:
+    if unknown := options.keys() - Options.__annotations__.keys():
+        raise TypeError(f"a call has no option {', '.join(sorted(unknown))}")
+    try:
+        text = text_of(args)
+    except (TypeError, ValueError) as cause:
+        return Refused("oap.invalid_context", f"the arguments are not JSON: {cause}")
+    timeout = options.get("start_to_close_timeout") or options.get("schedule_to_close_timeout")
+    if not timeout:
+        options["start_to_close_timeout"] = timeout = TIMEOUT
+    this_run().tickets += 1
+    dispatch = {
+        "run_id": workflow.info().original_execution_run_id,
+        "ticket": str(this_run().tickets),
+        "tool": text_of(tool),
+        "args": text,
+        "caller": caller,
+        "provider_id": provider_id and text_of(provider_id),
+        "timeout": duration(timeout) if is_activity else None,
+    }
+    flight = Flight(dispatch, dict(options))
+    if flight.size > _native.MAX_PAYLOAD:
+        limit = _native.MAX_PAYLOAD
+        return Refused("permitslip.too_large", f"the call is larger than {limit} bytes")
+    outcome = await flight.fly()
+    if flight.cancellation:
+        flight.cancellation.outcome = outcome  # type: ignore[attr-defined]
+        raise flight.cancellation
+    return outcome
+
+
+async def _look_up(name: str, input: object, summary: str | None) -> Any:
+    options = BOOKKEEPING | {"summary": summary}
+    try:
+        return read(
+            await workflow.execute_activity(name, raw(input), result_type=RawValue, **options)
+        )
+    except ActivityError as error:
+        if is_cancelled_exception(error):
+            raise asyncio.CancelledError from error
+        raise

@@ -1,0 +1,18 @@
+"""An existing Python activity behind its guard."""
+
+from typing import Any
+
+from drivers import temporal
+from flows import Agent, Payments, Step
+from permitslip import Gate
+from permitslip.temporal import ActivityTool, Guard, Tools
+
+
+class Driver(temporal.Driver):
+    def worker_options(self, gate: Gate) -> dict[str, Any]:
+        refund = Payments(self.stage.bank).refund
+        plugins = [Tools(gate, ActivityTool(refund)), Guard(gate.public_keys(), [refund])]
+        return {"workflows": [Agent], "activities": [refund], "plugins": plugins}
+
+    def step(self, args: dict[str, Any]) -> Step:
+        return Step("", inputs=[args.get(name) for name in ("cents", "note", "quirk")])
