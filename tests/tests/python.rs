@@ -4,6 +4,7 @@
 
 #[test]
 fn pytest() {
-    let mut python = permitslip_tests::python_with_package(env!("CARGO_BIN_EXE_permitslip-test-native"));
+    let mut python =
+        permitslip_tests::python_with_package(env!("CARGO_BIN_EXE_permitslip-test-native"));
     assert!(python.args(["-m", "pytest"]).status().unwrap().success(), "see pytest's report above");
 }

@@ -6,7 +6,10 @@ from uuid import uuid4
 from weakref import WeakKeyDictionary
 
 from google.adk.agents import BaseAgent, LlmAgent
-from google.adk.tools import AgentTool, BaseTool, FunctionTool, ToolContext
+from google.adk.tools.agent_tool import AgentTool
+from google.adk.tools.base_tool import BaseTool
+from google.adk.tools.function_tool import FunctionTool
+from google.adk.tools.tool_context import ToolContext
 
 from ._call import Call, Facts, Place, Spec, for_model
 from ._caller import Who, caller_of

@@ -17,7 +17,7 @@ from ._call import Call, Facts, Place, Spec, for_model
 from ._caller import Who, caller_of
 from ._gate import Gate
 from ._outcome import Waiting
-from ._types import Arguments, strictly
+from ._types import Arguments, strictly, text_of
 
 __all__ = ["GatedToolset"]
 
@@ -50,8 +50,8 @@ class GatedToolset(WrapperToolset[AgentDepsT]):
         args: Arguments = tool_args
         try:
             # Rules read the model's own words, unless something has changed them on the way here.
-            if part and validate(part.args_as_json_str()) == tool_args:
-                args = part.args_as_json_str()
+            if part and validate(words := text_of(part.args or {})) == tool_args:
+                args = words
         except ValidationError:
             pass
         place = Place(ctx.conversation_id or str(uuid4()), step, ctx.tool_call_id)

@@ -10,7 +10,11 @@ from uuid import uuid4
 from semantic_kernel import Kernel
 from semantic_kernel.contents import ChatHistory, FunctionCallContent, FunctionResultContent
 from semantic_kernel.exceptions import FunctionExecutionException
-from semantic_kernel.filters import AutoFunctionInvocationContext, FunctionInvocationContext
+from semantic_kernel.filters import (
+    AutoFunctionInvocationContext,
+    FilterTypes,
+    FunctionInvocationContext,
+)
 from semantic_kernel.functions import FunctionResult, KernelArguments, KernelFunctionFromMethod
 
 from ._call import Call, Facts, Place, Ran, Spec, for_model, value_of
@@ -48,8 +52,8 @@ class Guard:
 
     def __post_init__(self) -> None:
         # Only the first filter knows the model's call, and `kernel.invoke` passes only the second.
-        self.kernel.add_filter("auto_function_invocation", self._remember)
-        self.kernel.add_filter("function_invocation", self._filter)
+        self.kernel.add_filter(FilterTypes.AUTO_FUNCTION_INVOCATION, self._remember)
+        self.kernel.add_filter(FilterTypes.FUNCTION_INVOCATION, self._filter)
 
     def waiting(self, history: ChatHistory) -> list[Waiting]:
         """The calls in `history` that have not ended."""

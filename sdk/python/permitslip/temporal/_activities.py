@@ -40,8 +40,8 @@ class Activities:
         }
 
     def all(self) -> list[Callable[..., Any]]:
-        books = [self.settle, self.thawed, self.advance, self.finish, self.resolution, self.listing]
-        return [self.dispatch, *books]
+        waits: list[Callable[..., Any]] = [self.advance, self.thawed, self.resolution]
+        return [self.dispatch, self.finish, self.settle, self.listing, *waits]
 
     @activity.defn(name=protocol.DISPATCH)
     async def dispatch(self, input: RawValue) -> RawValue:
@@ -165,7 +165,7 @@ class Activities:
         """The namespace and the workflow id are the server's word, so a token fits no other."""
         info, end = activity.info(), deadline(activity.info())
         run = {"namespace": info.namespace, "workflow_id": info.workflow_id or ""}
-        lease = length_of(dispatch.get("timeout")) or (end and end - datetime.now(UTC))
+        lease = length_of(dispatch.get("timeout")) or (end - datetime.now(UTC) if end else None)
         return Call(
             self._gate,
             replace(spec, lease=None if lease is None else max(lease.total_seconds(), 0)),

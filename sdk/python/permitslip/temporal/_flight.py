@@ -32,11 +32,13 @@ class Flight(Waiter):
         self.size = len(self._input.payload.data)
         self._label = _native.label(dispatch["tool"])
         # By default a cancelled activity returns while its tool still runs.
-        shared = {
+        shared: dict[str, Any] = {
             "cancellation_type": workflow.ActivityCancellationType.WAIT_CANCELLATION_COMPLETED,
             "result_type": RawValue,
         }
-        self._options = options | shared | {"summary": options.get("summary") or self._label}
+        self._options: dict[str, Any] = (
+            options | shared | {"summary": options.get("summary") or self._label}
+        )
         self._gate_options = self._options
         if dispatch["timeout"]:
             # The options are an existing activity's, whose task queue need not have a gate.
