@@ -20,8 +20,7 @@ macro_rules! on_both_stores {
 
             #[tokio::test]
             async fn postgres() {
-                let url = permitslip_tests::Postgres::database().await;
-                let desk = crate::desk::Desk::open(Some(url), &$policy).await;
+                let desk = crate::desk::Desk::open(crate::postgres().await, &$policy).await;
                 test(&desk).await;
                 desk.gate.records().verify().await.unwrap();
             }
@@ -48,3 +47,7 @@ mod rotation;
 mod sessions;
 mod shelves;
 mod store;
+
+async fn postgres() -> Option<String> {
+    Some(permitslip_tests::Postgres::database().await)
+}

@@ -238,8 +238,7 @@ async fn no_interleaving_breaks_a_promise() {
     let mut seen = BTreeSet::new();
     for seed in 0..seeds {
         println!("seed {seed}");
-        let url =
-            if seed % 6 == 0 { Some(permitslip_tests::Postgres::database().await) } else { None };
+        let url = if seed % 6 == 0 { crate::postgres().await } else { None };
         seen.extend(explore(&Desk::open(url, &policy(50)).await, seed).await);
     }
     let expected = [

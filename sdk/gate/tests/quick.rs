@@ -1,0 +1,42 @@
+//! The gate's tests of calls and votes, on SQLite alone. Without Temporal they build in seconds,
+//! which `tests/mutants` needs.
+
+#![allow(clippy::expect_used, clippy::indexing_slicing, clippy::panic, clippy::unwrap_used)]
+#![allow(dead_code, reason = "the shared fixtures also serve tests that are left out")]
+
+extern crate self as permitslip;
+
+pub use {permitslip_core as core, permitslip_gate as gate};
+
+macro_rules! on_both_stores {
+    ($($(#[$doc:meta])* async fn $name:ident($desk:ident: $policy:expr) $body:block)*) => {$(
+        #[tokio::test]
+        async fn $name() {
+            let $desk = &crate::desk::Desk::open(None, &$policy).await;
+            async { $body }.await;
+            $desk.gate.records().verify().await.unwrap();
+        }
+    )*};
+}
+
+async fn postgres() -> Option<String> {
+    None
+}
+
+use shared::*;
+
+#[path = "../../../tests/tests/gate"]
+mod shared {
+    pub mod approvals;
+    pub mod attempts;
+    pub mod authority;
+    pub mod budgets;
+    pub mod desk;
+    pub mod edits;
+    pub mod erasure;
+    pub mod forger;
+    pub mod model;
+    pub mod outside;
+    pub mod rotation;
+    pub mod sessions;
+}
