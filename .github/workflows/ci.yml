@@ -28,3 +28,6 @@ jobs:
       - run: rustup component add clippy rustfmt
       - run: apt-get update -qq && apt-get install -qq --no-install-recommends python3-venv
       - run: bash .ci/run
+        env:
+          # The conformance data is other people's, and is not in this repository.
+          PERMITSLIP_CONFORMANCE: none
