@@ -217,6 +217,12 @@ pub fn report(audit: &Audit, out: Output) -> Result<()> {
     out.line(&format!("  Root           {root}"))?;
     out.line(&format!("  Anchored       {anchored} of {size} entries"))?;
     out.line(&format!("  Decided again  {decided_again} of {decisions} decisions"))?;
+    if audit.refused_by_gate > 0 {
+        let own = audit.refused_by_gate;
+        out.line(&format!(
+            "                 {own} more refused by the gate itself, not by a policy"
+        ))?;
+    }
     out.line(&format!("  Votes counted  for {}", count(*approved as usize, "permit")))?;
     if !not_proved.is_empty() {
         out.line("Not proved:")?;

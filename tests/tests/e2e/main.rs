@@ -9,6 +9,7 @@ mod calls;
 mod codec;
 mod crashes;
 mod existing;
+mod fleet;
 mod guard;
 mod kit;
 mod loops;

@@ -201,7 +201,7 @@ async fn a_vote_that_its_approver_never_signed_is_located() {
 
 #[tokio::test]
 async fn a_passkeys_or_the_inboxs_proof_of_another_vote_is_located() {
-    let desk = crate::kept::eventful(None).await;
+    let desk = crate::kept::eventful().await;
     for name in ["lead", "controller"] {
         let mut forger = Forger::of(&desk).await;
         let mut votes =

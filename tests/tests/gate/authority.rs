@@ -84,9 +84,12 @@ on_both_stores! {
     }
 
     async fn a_policy_or_passport_that_was_changed_in_the_store_denies(desk: POLICY) {
+        desk.sql("CREATE TABLE intact AS SELECT * FROM documents").await;
         desk.sql("UPDATE documents SET text = replace(text, '900', '9000')").await;
         assert_eq!(says(&desk.setup.connect().await.unwrap(), 1, 1).await, "oap.fail_closed");
         desk.sql("UPDATE documents SET text = replace(text, 'L0', 'L3') || ' x'").await;
         assert_eq!(says(&desk.setup.connect().await.unwrap(), 2, 2).await, "oap.passport_invalid");
+        assert!(desk.gate.records().verify().await.is_err());
+        desk.sql("DELETE FROM documents; INSERT INTO documents SELECT * FROM intact").await;
     }
 }

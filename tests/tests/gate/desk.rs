@@ -1,5 +1,6 @@
 //! A gate with approvers, and short ways to call it.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 use std::time::Duration;
 
@@ -110,6 +111,30 @@ pub fn ending_word(ending: &Ending) -> String {
         Ending::Failed(error) => format!("failed: {error}"),
         Ending::Unknown(_) => "unknown".into(),
     }
+}
+
+/// The rows of every table of a store, whichever tables it has, as sorted texts.
+pub async fn tables(store: &str) -> BTreeMap<String, Vec<String>> {
+    use sqlx::{Connection, Row};
+    let (url, names) = match store.contains("://") {
+        true => (store.into(), "SELECT tablename::text FROM pg_tables WHERE schemaname = 'public'"),
+        false => {
+            (format!("sqlite://{store}"), "SELECT name FROM sqlite_schema WHERE type = 'table'")
+        }
+    };
+    let (mut db, mut tables) = (sqlx::AnyConnection::connect(&url).await.unwrap(), BTreeMap::new());
+    for name in sqlx::query_scalar::<_, String>(names).fetch_all(&mut db).await.unwrap() {
+        let all = sqlx::query(sqlx::AssertSqlSafe(format!("SELECT * FROM {name}")));
+        let text = |row: &sqlx::any::AnyRow| -> String {
+            let number = |at: usize| row.try_get::<i64, _>(at).map(|it| it.to_string());
+            let cell = |at: usize| row.try_get::<String, _>(at).or_else(|_| number(at));
+            (0..row.len()).map(|at| cell(at).unwrap_or_default() + "|").collect()
+        };
+        let mut rows: Vec<_> = all.fetch_all(&mut db).await.unwrap().iter().map(text).collect();
+        rows.sort();
+        tables.insert(name, rows);
+    }
+    tables
 }
 
 impl Desk {

@@ -2,9 +2,8 @@
 
 use permitslip::core::{Caller, Choice};
 use permitslip::gate::{Advanced, Ask, Erase, Erased, Event, Report, Texts};
-use sqlx::{AssertSqlSafe, Connection, Row};
 
-use crate::desk::{Desk, HOUR, POLICY, key, pay, policy_with, run, with_token};
+use crate::desk::{Desk, HOUR, POLICY, key, pay, policy_with, run, tables, with_token};
 
 async fn erase(desk: &Desk, which: Erase) -> Erased {
     desk.gate.admin("operator").erase(&which).await.unwrap()
@@ -13,24 +12,6 @@ async fn erase(desk: &Desk, which: Erase) -> Erased {
 fn ticket(step: u32, cents: u64, ticket: &str, user: &str) -> Ask {
     let args = format!(r#"{{"cents":{cents},"ticket":"{ticket}"}}"#);
     Ask::new(run("a"), &step.to_string(), "pay", &args, Caller::agent("payer").for_user(user))
-}
-
-/// Every text in every table, whichever tables there are.
-async fn stored_texts(desk: &Desk) -> String {
-    let (url, tables) = match &desk.setup.store {
-        url if url.contains("://") => {
-            (url.clone(), "SELECT tablename::text FROM pg_tables WHERE schemaname = 'public'")
-        }
-        file => (format!("sqlite://{file}"), "SELECT name FROM sqlite_schema WHERE type = 'table'"),
-    };
-    let (mut db, mut texts) = (sqlx::AnyConnection::connect(&url).await.unwrap(), String::new());
-    for table in sqlx::query_scalar::<_, String>(tables).fetch_all(&mut db).await.unwrap() {
-        let all = sqlx::query(AssertSqlSafe(format!("SELECT * FROM {table}")));
-        for row in all.fetch_all(&mut db).await.unwrap() {
-            texts.extend((0..row.len()).filter_map(|column| row.try_get::<String, _>(column).ok()));
-        }
-    }
-    texts
 }
 
 on_both_stores! {
@@ -45,11 +26,12 @@ on_both_stores! {
         let attempt = desk.start(&with_token(&ask, &desk.token(edited).await)).await;
         desk.finish(attempt, Report::Done, r#""a-result""#).await;
 
+        let stored_texts = async || tables(&desk.setup.store).await.into_values().flatten().collect::<String>();
         let secrets = ["first-ticket", "edited-ticket", "customer-7", "a-reason", "a-result", &salt];
-        let stored = stored_texts(desk).await;
+        let stored = stored_texts().await;
         assert!(secrets.iter().all(|secret| stored.contains(secret)));
         assert_eq!(erase(desk, Erase::User("customer-7".into())).await.erased, 1);
-        let stored = stored_texts(desk).await;
+        let stored = stored_texts().await;
         for secret in secrets.into_iter().chain([r#""amount":"176""#]) {
             assert!(!stored.contains(secret), "{secret}");
         }

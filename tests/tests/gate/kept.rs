@@ -18,14 +18,15 @@ const THEN: Time = Time(4_102_444_800_000);
 /// Key files lie in the repository under another ending, which no key folder is searched for.
 const KEY_ENDING: &str = "test-key";
 
-fn ticket(step: u32, cents: u64, ticket: u32) -> Ask {
+pub fn ticket(step: u32, cents: u64, ticket: u32) -> Ask {
     let args = format!(r#"{{"cents":{cents},"ticket":"größe-{ticket}"}}"#);
     Ask::new(run("a"), &step.to_string(), "pay", &args, customer())
 }
 
 /// Writes every kind of entry but a redemption, and every kind of proof.
-pub async fn eventful(url: Option<String>) -> Desk {
-    let desk = Desk::open(url, &policy_with("once_per = 'args.ticket'\napproval.quorum = 3")).await;
+pub async fn eventful() -> Desk {
+    let desk =
+        Desk::open(None, &policy_with("once_per = 'args.ticket'\napproval.quorum = 3")).await;
     desk.skip(THEN.since(desk.gate.now()));
     desk.finish(desk.start(&ticket(1, 10, 1)).await, Report::Done, "1").await;
     assert_eq!(desk.says(&ticket(2, 10, 1)).await, "done 1");
@@ -56,7 +57,7 @@ pub async fn eventful(url: Option<String>) -> Desk {
 }
 
 async fn write(folder: &Path) {
-    let desk = eventful(None).await;
+    let desk = eventful().await;
     if folder.exists() {
         fs::remove_dir_all(folder).unwrap();
     }

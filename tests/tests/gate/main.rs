@@ -40,6 +40,7 @@ mod fleet;
 mod forger;
 mod kept;
 mod model;
+mod moving;
 mod outside;
 mod recount;
 mod relay;

@@ -2,10 +2,12 @@
 
 use std::time::Duration;
 
-use permitslip::core::{Body, Closed, Fault, Time};
+use permitslip::core::{Body, Closed, Fault, Time, VoteError};
 use permitslip::gate::{Ask, Error, Report, Texts};
 
-use crate::desk::{Desk, HOUR, POLICY, customer, idempotent, pay, policy_with, run};
+use crate::desk::{
+    Desk, HOUR, POLICY, approver, customer, idempotent, pay, policy_with, run, with_token,
+};
 use crate::forger::Forger;
 
 /// The fault of the ledger's last entry.
@@ -139,4 +141,28 @@ async fn a_permit_for_a_tool_that_the_passport_lacks_is_located_even_without_arg
     (subject.tool, subject.policy_version) = ("wire".into(), Some(wire));
     let fault = Fault::Forbidden("the agent had no active passport for the tool");
     assert_eq!(desk.audit(&forger.bundle(), &[]), Err((forger.permit().0, fault)));
+}
+
+#[tokio::test]
+async fn a_vote_from_before_its_approvers_removal_does_not_count_again() {
+    let desk = Desk::open(None, &policy_with("approval.quorum = 2")).await;
+    let (request, admin) = (desk.request(&pay(1, 77)).await, desk.gate.admin("operator"));
+    desk.approve(request, "lead").await.unwrap();
+    admin.remove_approver("lead").await.unwrap();
+    admin.set_approver(approver("lead", &["finance"], &["lead"])).await.unwrap();
+    for name in ["clerk", "on-call"] {
+        desk.approve(request, name).await.unwrap();
+    }
+    desk.start(&with_token(&pay(1, 77), &desk.token(request).await)).await;
+    desk.gate.records().verify().await.unwrap();
+
+    let mut forger = Forger::of(&desk).await;
+    let first = forger.pages.iter().find(|it| it.entry.body.kind() == "vote").unwrap().clone();
+    let Body::Vote(old) = &first.entry.body else { unreachable!() };
+    forger.permit().1.approval.as_mut().unwrap().votes[0] = old.vote.digest();
+    let fault = Fault::TooFewVotes { valid: 1, quorum: 2 };
+    assert_eq!(desk.audit(&forger.bundle(), &[]), Err((forger.permit().0, fault)));
+    let index = forger.last("vote");
+    forger.pages[index] = first;
+    assert_eq!(desk.audit(&forger.bundle(), &[]), Err((index as u64, VoteError::Void.into())));
 }

@@ -2,8 +2,8 @@
 //!
 //! Each signature claims `s·B = R + k·A` (RFC 8032). One sum of all these equations, each with a
 //! weight that its signer cannot foresee, holds only if they all do. A ledger has few keys, so the
-//! terms of each key are added up first. That leaves a third of the work of ed25519-dalek's own
-//! batch, which takes every key for a new one.
+//! terms of each key are added up first. That leaves a third of the point additions of
+//! ed25519-dalek's own batch, which takes every key for a new one.
 
 use curve25519_dalek::constants::ED25519_BASEPOINT_POINT;
 use curve25519_dalek::edwards::CompressedEdwardsY;

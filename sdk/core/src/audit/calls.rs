@@ -7,7 +7,7 @@ use super::replay::Replay;
 use super::tally::{Draw, Tally};
 use crate::{
     ApprovalRule, Authority, Body, CallId, Caller, Choice, Closed, Fate, Fault, Grant, Passport,
-    Poll, RequestId, SignedVote, Status, Subject, Time,
+    Poll, RequestId, SignedVote, Status, Subject, Time, VoteError,
 };
 
 #[derive(Default)]
@@ -37,10 +37,20 @@ struct Request {
     widens: Option<Time>,
     deadline: Time,
     votes: Vec<SignedVote>,
+    /// The votes whose credential was removed while the request waited.
+    void: Vec<SignedVote>,
     closed: Option<Closed>,
 }
 
 impl Calls {
+    /// Takes in a change of approvers. One who is added again does not get their votes back.
+    pub fn void_votes(&mut self, authority: &Authority) {
+        let requests = self.open.values_mut().filter_map(|call| call.request.as_deref_mut());
+        for Request { votes, void, .. } in requests.filter(|request| request.closed.is_none()) {
+            void.extend(votes.extract_if(.., |it| authority.owner(it.vote.key_id).is_none()));
+        }
+    }
+
     pub fn follow<S: Read + Write + Seek>(
         &mut self,
         replay: &Replay,
@@ -94,6 +104,7 @@ impl Open {
                     widens: rule.widens(now),
                     deadline: *deadline,
                     votes: Vec::new(),
+                    void: Vec::new(),
                     closed: None,
                 }));
             }
@@ -103,6 +114,9 @@ impl Open {
                     return Err(Fault::NoRequest);
                 }
                 request.poll(authority, now).check(signed)?;
+                if request.void.iter().any(|it| it.vote == signed.vote) {
+                    return Err(VoteError::Void.into());
+                }
                 request.votes.push(signed.clone());
                 return Ok(signed.vote.verdict == Choice::Reject);
             }

@@ -65,7 +65,8 @@ impl Documents {
                 hash: it.digest(),
                 status: authority.hold(it.agent()).unwrap_or(it.status()),
             });
-        if decided.passport != active {
+        // A gate that cannot read a passport decides without it, and so permits nothing.
+        if decided.passport.is_some() && decided.passport != active {
             return Err(Fault::OtherPassport);
         }
         (replay.policy, replay.passport) = (policy, passport);

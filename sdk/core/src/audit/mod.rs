@@ -32,7 +32,7 @@ use self::holds::{Holds, Move};
 use self::replay::Replay;
 use self::tally::Tally;
 use crate::merkle::Tree;
-use crate::{Authority, Body, Checkpoint, Fault, Head, KeyId, PublicKey};
+use crate::{Authority, Body, Change, Checkpoint, Fault, Head, KeyId, PublicKey};
 
 /// How many signatures are verified as one.
 const BATCH: usize = 1024;
@@ -218,7 +218,12 @@ impl<S: Read + Write + Seek> Auditor<S> {
             if self.excerpt.is_none() {
                 self.documents.follow(&changed.to, &self.authority)?;
             }
+            let is_of_people =
+                matches!(changed.to, Change::Approver(_) | Change::ApproverRemoved(_));
             self.authority.apply(changed.to);
+            if is_of_people {
+                self.calls.void_votes(&self.authority);
+            }
             return Ok(None);
         }
         let replay = self.documents.replay(entry, detail, &self.authority)?;
