@@ -50,6 +50,9 @@ pub struct Reading {
     pub edited: Option<Edit>,
     /// The decision in words.
     pub message: String,
+    /// Which of its run's identical calls it is, if that names it in place of its step.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub occurrence: Option<u32>,
     /// The id that the model's provider gave the call. It identifies nothing.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub provider_id: Option<String>,

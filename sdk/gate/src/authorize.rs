@@ -139,7 +139,8 @@ impl Tx {
         }
         let provider_id =
             ask.provider_id.as_ref().map(|id| id.chars().take(Ask::MAX_NAME).collect());
-        let reading = Reading { edited: edit.cloned(), provider_id, ..Reading::default() };
+        let (edited, occurrence) = (edit.cloned(), ask.occurrence);
+        let reading = Reading { edited, occurrence, provider_id, ..Reading::default() };
         Dispatch { tx: self, ask, input, row, reading, request }.decide(unknown_twin).await.map(Ok)
     }
 

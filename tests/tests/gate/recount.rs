@@ -166,3 +166,20 @@ async fn a_vote_from_before_its_approvers_removal_does_not_count_again() {
     forger.pages[index] = first;
     assert_eq!(desk.audit(&forger.bundle(), &[]), Err((index as u64, VoteError::Void.into())));
 }
+
+#[tokio::test]
+async fn a_second_identical_call_may_take_the_firsts_step_after_a_reset() {
+    let desk = Desk::open(None, POLICY).await;
+    let nth = |step, occurrence| {
+        let mut ask = pay(step, 10);
+        ask.occurrence = Some(occurrence);
+        ask
+    };
+    for ask in [nth(3, 1), nth(3, 2)] {
+        desk.finish(desk.start(&ask).await, Report::Done, "1").await;
+    }
+    desk.gate.records().verify().await.unwrap();
+    desk.sql("DELETE FROM calls").await;
+    desk.start(&nth(4, 2)).await;
+    assert_eq!(last_fault(&desk).await, Fault::PermitAfterEnd);
+}

@@ -103,9 +103,12 @@ pub(super) fn draws(
     if grant.approved_for.attempt == 1 {
         let asked = shown.asked.as_ref().unwrap_or(&shown.args);
         let texts = Digest::of(&[&asked.digest().0, &shown.caller.digest().0]).to_string();
-        let fields =
-            [&run.namespace, &run.workflow_id, &run.run_id, &subject.step_index, tool, &texts];
-        draws.push(Draw::single(Digest::of_fields("call", &fields).prefix(), Check::Call));
+        let (label, place) = match shown.reading.occurrence {
+            Some(nth) => ("occurrence", nth.to_string()),
+            None => ("step", subject.step_index.clone()),
+        };
+        let fields = [&run.namespace, &run.workflow_id, &run.run_id, &place, tool, &texts];
+        draws.push(Draw::single(Digest::of_fields(label, &fields).prefix(), Check::Call));
     }
     draws
 }
