@@ -15,6 +15,7 @@ from typing import Any, Generic, NamedTuple, Protocol, TypeAlias, TypeVar
 
 from . import _native
 from ._caller import Caller
+from ._jobs import awaited
 from ._outcome import (
     Done,
     Failed,
@@ -83,7 +84,7 @@ class Call:
     """A call that waits in an event loop."""
 
     def __init__(
-        self, gate: HasGate, spec: Spec, args: Arguments, caller: Caller, place: Place, **more: Any
+        self, gate: HasGate, spec: Spec, args: Arguments, caller: Caller, place: Place
     ) -> None:
         header = {
             "run": {"namespace": gate.namespace, "workflow_id": place.run, "run_id": place.run},
@@ -94,8 +95,10 @@ class Call:
             "idempotent": spec.idempotent,
             "lease": spec.lease,
         }
-        self._gate, self._spec, self._caller = gate._native, spec, caller
-        self._ask = _native.Ask(text_of(header | more), text_of(args))
+        self._begin(gate, spec, caller, _native.Ask(text_of(header), text_of(args)))
+
+    def _begin(self, gate: HasGate, spec: Spec, caller: Caller, ask: _native.Ask) -> None:
+        self._gate, self._spec, self._caller, self._ask = gate._native, spec, caller, ask
         self._edited: str | None = None
         self._typed: Any = None
         self._ending = "null"
@@ -232,7 +235,7 @@ class Call:
         return await found if inspect.isawaitable(found) else found
 
     async def _until(self, job: "_native.Job[T]") -> T:
-        return await job.future()
+        return await awaited(job)
 
     async def _sleep(self, seconds: float) -> None:
         await asyncio.sleep(seconds)

@@ -10,6 +10,7 @@ from typing import Any, ParamSpec, Self, TypeVar, Unpack, overload
 from . import _native
 from ._call import FOR_EVER, Facts, Spec
 from ._caller import Own
+from ._jobs import awaited
 from ._permit import Expected, VerifiedPermit, intent, verified
 from ._tool import AsyncTool, Tool
 from ._types import Arguments
@@ -69,7 +70,7 @@ class Gate:
     async def adecided(self, request: str, wait: float | None = None) -> bool:
         """As `decided`, in an event loop."""
         job = self._native.wait(request, FOR_EVER if wait is None else wait)
-        return _is_closed(await job.future())
+        return _is_closed(await awaited(job))
 
     def public_keys(self) -> list[str]:
         """The keys that sign permits, for a `Verifier`."""
@@ -85,7 +86,7 @@ class Gate:
         self, permit: str, tool: str, args: Arguments, **expected: Unpack[Expected]
     ) -> VerifiedPermit:
         """As `redeem`, in an event loop."""
-        return verified(await self._native.redeem(permit, intent(tool, args, expected)).future())
+        return verified(await awaited(self._native.redeem(permit, intent(tool, args, expected))))
 
     def __deepcopy__(self, memo: object) -> Self:
         # Frameworks copy their agents. The copies share the gate.

@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use permitslip_core::{Args, json};
-use permitslip_gate::protocol::Handover;
+use permitslip_gate::protocol::{Dispatch, Handover};
 use permitslip_gate::{self as gate, Authorized, Error, Facts, FactsError, Report};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
@@ -12,7 +12,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::sync::mpsc;
 
-use crate::job::{Answer, runtime};
+use crate::job::{Answer, elsewhere, runtime};
 use crate::{raised, read};
 
 /// A call, parsed once.
@@ -26,12 +26,9 @@ struct Header {
     step: String,
     tool: String,
     caller: permitslip_core::Caller,
-    token: Option<String>,
     provider_id: Option<String>,
     idempotent: bool,
     lease: Option<f64>,
-    /// The dispatch's activity id and the current run id, if an activity will use the permit.
-    hand_over: Option<(String, String)>,
 }
 
 /// What the tool says about some arguments.
@@ -67,10 +64,26 @@ impl Ask {
     fn new(py: Python<'_>, header: &str, args: &str) -> PyResult<Self> {
         let it: Header = read("call", header)?;
         let mut ask = py.detach(|| gate::Ask::new(it.run, &it.step, &it.tool, args, it.caller));
-        (ask.token, ask.provider_id) = (it.token, it.provider_id);
-        ask.idempotent = it.idempotent;
+        (ask.provider_id, ask.idempotent) = (it.provider_id, it.idempotent);
         ask.lease = it.lease.map_or(Ok(ask.lease), seconds)?;
-        if let Some((dispatch_id, run_id)) = it.hand_over {
+        Ok(Self(ask))
+    }
+
+    /// With `hand_over`, the dispatch's activity id and the current run id, an activity will use
+    /// the permit.
+    #[staticmethod]
+    fn of_dispatch(
+        py: Python<'_>,
+        dispatch: &[u8],
+        step: &str,
+        task: &[u8],
+        idempotent: bool,
+        hand_over: Option<(String, String)>,
+    ) -> PyResult<Self> {
+        let (dispatch, task) = (read::<Dispatch>("dispatch", dispatch)?, read("task", task)?);
+        let mut ask = py.detach(|| dispatch.ask(step, task));
+        ask.idempotent = idempotent;
+        if let Some((dispatch_id, run_id)) = hand_over {
             ask.hand_over(&dispatch_id, run_id);
         }
         Ok(Self(ask))
@@ -142,14 +155,19 @@ pub async fn authorize(
     let (wanted, mut wants) = mpsc::channel(1);
     let known = Known { args, facts: reading.into(), wanted };
     let decided = async {
-        match on_temporal {
-            true => gate.authorize(ask, &known).await,
-            false => gate.authorize_waiting(ask, &known, Duration::ZERO).await,
+        match gate.authorize(ask.clone(), &known).await {
+            // Show the request to approvers, or spend their approval.
+            Ok(Authorized::Escalated { .. }) if !on_temporal => {
+                let gate = gate.clone();
+                elsewhere(async move { gate.authorize_waiting(ask, &known, Duration::ZERO).await })
+                    .await
+            }
+            decided => decided,
         }
     };
     let decided = tokio::select! {
         decided = decided => decided,
-        args = wants.recv() => return Ok(Answer::json(&json!({ "edited": args }))),
+        Some(args) = wants.recv() => return Ok(Answer::json(&json!({ "edited": args }))),
     };
     Ok(Answer::json(&match decided {
         Ok(Authorized::Run(permit)) => {

@@ -4,14 +4,14 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use permitslip_core::Role;
-use permitslip_gate::protocol::{Advance, Finish};
+use permitslip_gate::protocol::{Advance, Dispatched, Finish};
 use permitslip_gate::{self as gate, Attempt, Courier, Letter, Report, Setup, protocol};
 use pyo3::prelude::*;
 use pyo3_async_runtimes::{TaskLocals, into_future_with_locals};
 use tokio::sync::OnceCell;
 
 use crate::call::{self, Ask, seconds};
-use crate::job::{Answer, Job};
+use crate::job::{Answer, Job, elsewhere};
 use crate::verify::{self, Intent};
 use crate::{id, raised, read};
 
@@ -56,7 +56,8 @@ impl Gate {
         on_temporal: bool,
     ) -> PyResult<Job> {
         let (lazy, ask, known) = (self.0.clone(), ask.0.clone(), (edited, read("facts", reading)?));
-        Job::spawn(async move { call::authorize(lazy.get().await?, ask, known, on_temporal).await })
+        let work = async move { call::authorize(lazy.get().await?, ask, known, on_temporal).await };
+        Ok(Job::lasting(work))
     }
 
     fn wait(&self, request: &str, patience: f64) -> PyResult<Job> {
@@ -74,12 +75,12 @@ impl Gate {
             _ => Report::Unknown(text),
         };
         let attempt = Attempt { call: id(call)?, number };
-        Job::spawn(self.with(move |gate| async move { gate.finish(attempt, report).await }))
+        Ok(Job::lasting(self.with(move |gate| async move { gate.finish(attempt, report).await })))
     }
 
-    fn settle(&self, ask: &Ask, reason: String) -> PyResult<Job> {
+    fn settle(&self, ask: &Ask, reason: String) -> Job {
         let ask = ask.0.clone();
-        Job::spawn(self.with(|gate| async move { gate.settle(&ask, &reason).await }))
+        Job::lasting(self.with(|gate| async move { gate.settle(&ask, &reason).await }))
     }
 
     fn advance(&self, input: &[u8]) -> PyResult<Job> {
@@ -87,9 +88,16 @@ impl Gate {
         Ok(Job::new(self.with(move |gate| async move { gate.advance(request, event, time).await })))
     }
 
+    fn reply(&self, answer: &[u8], was_reset: bool) -> PyResult<Job> {
+        let answer: Dispatched = read("answer", answer)?;
+        Ok(Job::new(self.with(move |gate| async move { answer.reply(&gate, was_reset).await })))
+    }
+
     fn record(&self, input: &[u8], reporter: Option<String>) -> PyResult<Job> {
         let finish: Finish = read("report", input)?;
-        Job::spawn(self.with(|gate| async move { finish.record(&gate, reporter.as_deref()).await }))
+        Ok(Job::lasting(
+            self.with(|gate| async move { finish.record(&gate, reporter.as_deref()).await }),
+        ))
     }
 
     fn usable(&self, caller: &[u8], mut tools: Vec<String>) -> PyResult<Job> {
@@ -114,9 +122,9 @@ impl Gate {
 
     fn redeem(&self, permit: &str, intent: &Intent) -> PyResult<Job> {
         let (permit, intent) = (verify::signed(permit)?, intent.clone());
-        Job::spawn(self.with(|gate| async move {
+        Ok(Job::new(self.with(|gate| async move {
             gate.redeem(&permit, &intent.borrowed()).await.map(|it| verify::summary(&it))
-        }))
+        })))
     }
 
     fn deliver(&self, py: Python<'_>, namespace: String, send: Py<PyAny>) -> PyResult<Job> {
@@ -139,7 +147,14 @@ impl Gate {
 }
 
 impl Lazy {
-    async fn get(&self) -> PyResult<gate::Gate> {
+    async fn get(self: Arc<Self>) -> PyResult<gate::Gate> {
+        match self.gate.get() {
+            Some(gate) => Ok(gate.clone()),
+            None => elsewhere(async move { self.open().await }).await,
+        }
+    }
+
+    async fn open(&self) -> PyResult<gate::Gate> {
         let open = || async {
             match &self.policy {
                 Some(policy) => gate::Gate::open(policy).await,

@@ -34,8 +34,8 @@ mod native {
         GateError, PermitError,
         call::{Ask, Permit},
         gate::Gate,
-        job::Job,
-        protocol::{Handover, Retries, approval_id, canonical, label, late, within_limit},
+        job::{Bell, Job},
+        protocol::{Calls, Handover, Retries, approval_id, canonical, label, late, within_limit},
         verify::{Intent, Keys},
     };
 

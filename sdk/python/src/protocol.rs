@@ -16,6 +16,23 @@ pub struct Handover(protocol::Handover);
 #[pyclass(module = "permitslip._native")]
 pub struct Retries(protocol::Retries);
 
+/// The calls that a run has made.
+#[pyclass(module = "permitslip._native")]
+pub struct Calls(protocol::Calls);
+
+#[pymethods]
+impl Calls {
+    #[new]
+    fn new() -> Self {
+        Self(protocol::Calls::default())
+    }
+
+    fn count(&mut self, tool: &str, args: &str, caller: &[u8]) -> PyResult<(u32, u32)> {
+        let place = self.0.count(tool, args, &read("caller", caller)?);
+        Ok((place.step, place.occurrence))
+    }
+}
+
 #[pymethods]
 impl Handover {
     #[new]

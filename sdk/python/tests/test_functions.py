@@ -82,6 +82,34 @@ def test_many_tasks_wait_at_once_and_cancelling_withdraws_them(gate: Gate, stage
     assert (stage.pending(), stage.bank.paid()) == ([], [100])
 
 
+def test_a_blocking_call_in_an_event_loop_is_not_held_up_by_its_tasks(gate: Gate) -> None:
+    @gate.tool(CALLER)
+    async def refund(cents: int) -> int:
+        return cents
+
+    blocking = gate.tool(CALLER, name="refund")(lambda cents: cents)
+
+    async def main() -> list[Any]:
+        calls = (refund.call({"cents": 9000}, run="a", step=it) for it in range(50))
+        tasks = asyncio.gather(*calls)
+        while not tasks.done():
+            await asyncio.sleep(0)
+            assert isinstance(blocking.call({"cents": 9000}, run="b", step=1), Waiting)
+        return await tasks
+
+    assert len({it.request for it in asyncio.run(main())}) == 50
+
+
+def test_decided_waits_for_a_request_to_close(gate: Gate, stage: Stage) -> None:
+    refund = gate.tool(CALLER, name="refund")(stage.bank.pay)
+    request = refund.call({"cents": 9000}, run="a", step=1).request
+    assert not gate.decided(request, wait=0.1)
+    stage.reject("no")
+    assert asyncio.run(gate.adecided(request))
+    with pytest.raises(ValueError, match="not an id"):
+        gate.decided("the first")
+
+
 def test_a_call_cancelled_before_its_tool_starts_can_be_made_again(gate: Gate) -> None:
     @gate.tool(CALLER)
     async def refund(cents: int) -> int:

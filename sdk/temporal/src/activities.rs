@@ -1,11 +1,10 @@
 //! The activities, which carry a workflow's words to the gate and hold no rule of their own.
 
 use std::sync::Arc;
-use std::time::Instant;
 
 use futures::TryStreamExt;
-use permitslip_core::{CallId, Caller, Run};
-use permitslip_gate::{Advanced, Ask, Ending, Error, Refusal};
+use permitslip_core::{CallId, Caller};
+use permitslip_gate::{Advanced, Ending, Error, Refusal};
 use temporalio_client::UntypedWorkflow;
 use temporalio_common::data_converters::{ActivitySerializationContext, SerializationContextData};
 use temporalio_common::protos::temporal::api::history::v1::history_event::Attributes;
@@ -14,7 +13,9 @@ use temporalio_sdk::ApplicationFailure;
 use temporalio_sdk::activities::{ActivityContext, ActivityError};
 
 use crate::courier::Running;
-use crate::protocol::{Advance, DISPATCH, Dispatch, Dispatched, Finish, Settle, within_limit};
+use crate::protocol::{
+    Advance, DISPATCH, Dispatch, Dispatched, Finish, Settle, Task, within_limit,
+};
 use crate::{ToolSpec, Tools, failure};
 
 pub(crate) struct Activities {
@@ -32,16 +33,8 @@ impl Activities {
     ) -> Result<Dispatched, ActivityError> {
         let step = input.step.clone().unwrap_or_else(|| ctx.info().activity_id.clone());
         let was_reset = ctx.info().workflow_run_id.as_ref() != Some(&input.run_id);
-        Ok(match self.tools.attempt(&ctx, ask(&ctx, &step, input)).await? {
-            Dispatched::Ended(ending) => Dispatched::Ended(within_limit(ending)),
-            // The call may have come at another step before, and its token will name that one.
-            Dispatched::Escalated { request, deadline, .. } if was_reset => {
-                let asked = self.tools.gate.records().request(request).await;
-                let step = asked.map_err(failure::of_gate)?.decision.subject.step_index;
-                Dispatched::Escalated { step, request, deadline }
-            }
-            waiting => waiting,
-        })
+        let answer = self.tools.attempt(&ctx, input.ask(&step, task(&ctx))).await?;
+        answer.reply(&self.tools.gate, was_reset).await.map_err(failure::of_gate)
     }
 
     #[activity(name = "permitslip.settle.v1")]
@@ -58,7 +51,7 @@ impl Activities {
         let Some(step) = step else {
             return Ok(Ending::Refused(Refusal::new(Refusal::WITHDRAWN, reason)));
         };
-        let settled = self.tools.gate.settle(&ask(&ctx, &step, dispatch), &reason).await;
+        let settled = self.tools.gate.settle(&dispatch.ask(&step, task(&ctx)), &reason).await;
         settled.map(within_limit).map_err(failure::of_gate)
     }
 
@@ -127,22 +120,15 @@ impl Activities {
     }
 }
 
-/// The namespace and the workflow id are the server's word, so a token fits no other workflow.
-fn ask(ctx: &ActivityContext, step: &str, input: Dispatch) -> Ask {
+fn task(ctx: &ActivityContext) -> Task {
     let info = ctx.info();
-    let workflow_id = info.workflow_id.clone().unwrap_or_default();
-    let run = Run { namespace: info.namespace.clone(), run_id: input.run_id, workflow_id };
-    let mut ask = Ask::new(run, step, &input.tool, &input.args, input.caller);
-    (ask.token, ask.provider_id) = (input.token, input.provider_id);
-    ask.occurrence = input.occurrence;
-    // Both times are the server's, so this worker's clock has no say.
     let times = info.deadline.zip(info.started_time);
-    let left = times.map(|(end, start)| end.duration_since(start).unwrap_or_default());
-    let limits = [left, info.heartbeat_timeout.filter(|it| !it.is_zero())];
-    ask.answer_by =
-        limits.into_iter().flatten().min().and_then(|it| Instant::now().checked_add(it));
-    ask.lease = input.timeout.or(left).unwrap_or(ask.lease);
-    ask
+    Task {
+        namespace: info.namespace.clone(),
+        workflow_id: info.workflow_id.clone().unwrap_or_default(),
+        time_limit: times.map(|(end, start)| end.duration_since(start).unwrap_or_default()),
+        heartbeat: info.heartbeat_timeout,
+    }
 }
 
 /// The activity id of the dispatch that holds this ticket, unless it was never scheduled. A

@@ -12,9 +12,8 @@ use temporalio_sdk::{
 
 use crate::activities::Activities;
 use crate::flight::{Flight, bookkeeping};
-use crate::place::Place;
 use crate::protocol::{Dispatch, MAX_PAYLOAD, label};
-use crate::{Outcome, ToolSpec, input};
+use crate::{Outcome, ToolSpec, input, place};
 
 /// An agent's wish to run a tool.
 #[derive(Debug, Clone)]
@@ -106,7 +105,7 @@ pub async fn call<W>(ctx: &WorkflowContext<W>, caller: &Caller, call: ToolCall) 
     if cancellation.is_cancelled() {
         return refused(Refusal::WITHDRAWN, "the call was cancelled before it was made".into());
     }
-    if let Some(place) = Place::next(ctx, &dispatch.tool, &dispatch.args, caller) {
+    if let Some(place) = place::next(ctx, &dispatch) {
         (dispatch.step, dispatch.occurrence) =
             (Some(place.step.to_string()), Some(place.occurrence));
     }

@@ -1,7 +1,4 @@
-//! Numbers the calls of a run, so that the store knows each again after a reset.
-//!
-//! Activity ids will not do. After a reset, a call that was approved gets its outcome with one
-//! activity where it took two, and calls from parallel branches come in another order.
+//! Keeps the count of a run's calls for as long as the run is in the worker's memory.
 
 use std::cell::RefCell;
 use std::collections::HashMap;
@@ -9,45 +6,25 @@ use std::pin::pin;
 use std::sync::{Arc, Mutex, Weak};
 use std::task::{Context, Wake, Waker};
 
-use permitslip_core::{Args, Caller, Digest};
 use temporalio_sdk::WorkflowContext;
+
+use crate::protocol::{Calls, Dispatch, Place};
 
 thread_local! {
     /// By an address in the workflow's context: unlike a run id, no replay of the same run shares it.
     static TALLIES: RefCell<HashMap<usize, Weak<Tally>>> = RefCell::default();
 }
 
-/// Where a call stands in its run. Both count from 1.
-pub(crate) struct Place {
-    /// Among all calls.
-    pub step: u32,
-    /// Among those with the same tool, arguments and caller.
-    pub occurrence: u32,
-}
-
 /// The SDK keeps no state for a library, so this poses as a waker of the workflow's cancellation
 /// token. That holds it until the workflow is cancelled or leaves the worker's memory.
 struct Tally {
     workflow: usize,
-    counts: Mutex<(u32, HashMap<Digest, u32>)>,
+    counts: Mutex<Calls>,
 }
 
-impl Place {
-    /// The place of the next call. Once the workflow is cancelled, calls have none.
-    pub fn next<W>(
-        ctx: &WorkflowContext<W>,
-        tool: &str,
-        args: &str,
-        caller: &Caller,
-    ) -> Option<Self> {
-        let tally = Tally::of(ctx)?;
-        let args = Args::parse(args).unwrap_or_else(|_| Args::unreadable(args));
-        let fields = [tool, args.text(), &caller.digest().to_string()];
-        let (step, alike) = &mut *tally.counts.lock().ok()?;
-        let occurrence = alike.entry(Digest::of_fields("", &fields)).or_default();
-        (*step, *occurrence) = (*step + 1, *occurrence + 1);
-        Some(Self { step: *step, occurrence: *occurrence })
-    }
+/// The place of the next call. Once the workflow is cancelled, calls have none.
+pub(crate) fn next<W>(ctx: &WorkflowContext<W>, call: &Dispatch) -> Option<Place> {
+    Some(Tally::of(ctx)?.counts.lock().ok()?.count(&call.tool, &call.args, &call.caller))
 }
 
 impl Tally {

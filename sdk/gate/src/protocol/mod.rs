@@ -3,13 +3,17 @@
 
 mod handover;
 mod payloads;
+mod place;
 mod retries;
+mod task;
 
 use permitslip_core::RequestId;
 
 pub use handover::{Handover, Layout, Pass, wrapped};
 pub use payloads::{Advance, Dispatch, Dispatched, Finish, Settle, Waiting, within_limit};
+pub use place::{Calls, Place};
 pub use retries::{Attempted, Next, Retries, Schedule, Window};
+pub use task::Task;
 
 /// The activity that decides a call and runs its tool.
 pub const DISPATCH: &str = "permitslip.dispatch.v1";

@@ -7,19 +7,20 @@ from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Executor
 from contextlib import contextmanager, suppress
 from contextvars import copy_context
-from dataclasses import replace
-from datetime import UTC, datetime
+from datetime import timedelta
 from functools import partial
 from typing import Any, NoReturn
 
+from pydantic_core import to_json
 from temporalio import activity
 from temporalio.common import RawValue
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
 from .. import _native
-from .._call import Call, Place, Spec
+from .._call import Call, Spec
 from .._caller import Caller
 from .._gate import Gate
+from .._jobs import awaited
 from .._outcome import ToolError
 from .._permit import Permit
 from .._tool import AsyncTool, Gated, log
@@ -27,7 +28,26 @@ from .._types import schema_of, text_of
 from . import _protocol as protocol
 from ._activity import ActivityTool, Shape
 from ._guard import deadline, header_converter
-from ._protocol import ToolSpec, length_of, raw, raw_text, read
+from ._protocol import ToolSpec, duration, raw, raw_text, read
+
+
+class _Dispatch(Call):
+    """One dispatch of a call, in the activity that holds it."""
+
+    def __init__(
+        self, gate: Gate, spec: Spec, dispatch: dict[str, Any], step: str, hands_over: bool = False
+    ) -> None:
+        info, end = activity.info(), deadline(activity.info())
+        task = {
+            "namespace": info.namespace,
+            "workflow_id": info.workflow_id or "",
+            "time_limit": duration(max(end - info.started_time, timedelta()) if end else None),
+            "heartbeat": duration(info.heartbeat_timeout),
+        }
+        executor = (info.activity_id, info.workflow_run_id or "") if hands_over else None
+        input = to_json(dispatch)
+        ask = _native.Ask.of_dispatch(input, step, to_json(task), spec.idempotent, executor)
+        self._begin(gate, spec, Caller(**dispatch["caller"]), ask)
 
 
 class Activities:
@@ -61,33 +81,33 @@ class Activities:
         if step is None:
             return raw({"refused": {"code": "permitslip.withdrawn", "message": reason}})
         with _retried():
-            ending = await self._call(dispatch, step, Spec(dispatch["tool"])).settle(reason)
+            ending = await _Dispatch(self._gate, Spec(""), dispatch, step).settle(reason)
         return raw_text(_native.within_limit(json.dumps(ending)))
 
     @activity.defn(name=protocol.THAWED)
     async def thawed(self, tool: str) -> None:
         """Fails for as long as the tool is frozen. Temporal's retries add nothing to a history."""
         with _retried():
-            if json.loads(await self._gate._native.is_frozen(tool).future()):
+            if json.loads(await awaited(self._gate._native.is_frozen(tool))):
                 _not_yet("the tool is frozen; `permitslip thaw` lets its calls go on")
 
     @activity.defn(name=protocol.ADVANCE)
     async def advance(self, input: RawValue) -> RawValue:
         with _retried():
-            return raw_text(await self._gate._native.advance(input.payload.data).future())
+            return raw_text(await awaited(self._gate._native.advance(input.payload.data)))
 
     @activity.defn(name=protocol.FINISH)
     async def finish(self, input: RawValue) -> RawValue:
         with _retried():
             job = self._gate._native.record(input.payload.data, activity.info().workflow_run_id)
-            return raw_text(await job.future())
+            return raw_text(await awaited(job))
 
     @activity.defn(name=protocol.RESOLUTION)
     async def resolution(self, call: str) -> RawValue:
         """Fails for as long as the outcome is unknown, so that retries do the waiting."""
         try:
             with _retried():
-                ending = await self._gate._native.ending(call).future()
+                ending = await awaited(self._gate._native.ending(call))
         except (LookupError, ValueError) as cause:
             raise ApplicationError(str(cause), non_retryable=True) from None
         if "unknown" in (json.loads(ending) or ["unknown"]):
@@ -98,7 +118,7 @@ class Activities:
     async def listing(self, caller: RawValue) -> RawValue:
         listed = [name for name, it in self._tools.items() if isinstance(it, Gated) or it.listed]
         with _retried():
-            usable = await self._gate._native.usable(caller.payload.data, sorted(listed)).future()
+            usable = await awaited(self._gate._native.usable(caller.payload.data, sorted(listed)))
         return raw([self._spec_of(name) for name in json.loads(usable)])
 
     async def _attempt(self, dispatch: dict[str, Any]) -> RawValue:
@@ -106,14 +126,17 @@ class Activities:
         step, tool = dispatch.get("step") or info.activity_id, self._tools.get(name)
         if isinstance(tool, ActivityTool):
             spec = Spec(name, self._shapes[name].read, tool.facts, tool.idempotent)
-            call = self._call(dispatch, step, spec, hand_over=info.activity_id)
         else:
             spec = Spec(name, facts=_missing) if tool is None else tool._spec
-            call = self._call(dispatch, step, spec)
+        call = _Dispatch(self._gate, spec, dispatch, step, isinstance(tool, ActivityTool))
         answer = await call.decide(on_temporal=True)
         if not isinstance(answer, Permit):
             [(kind, fields)] = answer.items()
-            return _ended(fields) if kind == "ended" else raw({kind: fields | {"step": step}})
+            if kind == "ended":
+                return _ended(fields)
+            waiting = to_json({kind: fields | {"step": step}})
+            was_reset = info.workflow_run_id != dispatch["run_id"]
+            return raw_text(await awaited(self._gate._native.reply(waiting, was_reset)))
         assert tool is not None, "a tool without facts gets no permit"
         if isinstance(tool, ActivityTool):
             return await self._hand_over(call, answer, tool, self._shapes[name])
@@ -158,24 +181,6 @@ class Activities:
             await call.fail(permit, error)
             return _ended(call.ending or {"unknown": permit.idempotency_key})
         return reply
-
-    def _call(
-        self, dispatch: dict[str, Any], step: str, spec: Spec, hand_over: str | None = None
-    ) -> Call:
-        """The namespace and the workflow id are the server's word, so a token fits no other."""
-        info, end = activity.info(), deadline(activity.info())
-        run = {"namespace": info.namespace, "workflow_id": info.workflow_id or ""}
-        lease = length_of(dispatch.get("timeout")) or (end - datetime.now(UTC) if end else None)
-        return Call(
-            self._gate,
-            replace(spec, lease=None if lease is None else max(lease.total_seconds(), 0)),
-            dispatch["args"],
-            Caller(**dispatch["caller"]),
-            Place(dispatch["run_id"], step, dispatch.get("provider_id")),
-            run=run | {"run_id": dispatch["run_id"]},
-            token=dispatch.get("token"),
-            hand_over=hand_over and (hand_over, info.workflow_run_id or ""),
-        )
 
     def _spec_of(self, name: str) -> ToolSpec:
         tool = self._tools[name]

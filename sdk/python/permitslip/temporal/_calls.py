@@ -5,6 +5,7 @@ from collections.abc import Callable
 from datetime import timedelta
 from typing import Any, TypedDict, Unpack
 
+from pydantic_core import to_json
 from temporalio import workflow
 from temporalio.common import Priority, RawValue, RetryPolicy
 from temporalio.exceptions import ActivityError, is_cancelled_exception
@@ -92,11 +93,14 @@ async def make(
     timeout = options.get("start_to_close_timeout") or options.get("schedule_to_close_timeout")
     if not timeout:
         options["start_to_close_timeout"] = timeout = TIMEOUT
-    this_run().tickets += 1
+    tool = text_of(tool)
+    step, occurrence = this_run().calls.count(tool, text, to_json(caller))
     dispatch = {
         "run_id": workflow.info().original_execution_run_id,
-        "ticket": str(this_run().tickets),
-        "tool": text_of(tool),
+        "step": str(step),
+        "occurrence": occurrence,
+        "ticket": str(step),
+        "tool": tool,
         "args": text,
         "caller": caller,
         "provider_id": provider_id and text_of(provider_id),

@@ -56,7 +56,6 @@ class Flight(Waiter):
                 started = workflow.start_activity(DISPATCH, self._input, **self._gate_options)
                 [(kind, answer)] = read(await self.until(started, interrupt=True)).items()
             except ActivityError as error:
-                self._dispatch.setdefault("step", error.activity_id or None)
                 return await self._give_up(cause_of(error))
             except asyncio.CancelledError as cancellation:
                 self.cancellation = self.cancellation or cancellation

@@ -23,6 +23,7 @@ from temporalio.worker import (
 from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner
 
 from .._gate import Gate
+from .._jobs import awaited
 from .._tool import Gated
 from ._activities import Activities
 from ._activity import ActivityTool, Shape
@@ -74,8 +75,9 @@ class Tools(Calls):
     async def run_worker(self, worker: Worker, next: Callable[[Worker], Awaitable[None]]) -> None:
         native = self._gate._native
         # A gate that cannot open stops the worker now, before it takes any call.
-        await native.public_keys().future()
-        courier = native.deliver(worker.client.namespace, partial(_signal, worker)).future()
+        await awaited(native.public_keys())
+        deliver = native.deliver(worker.client.namespace, partial(_signal, worker))
+        courier = asyncio.create_task(awaited(deliver))
         try:
             await next(worker)
         finally:

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Coroutine
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
@@ -30,7 +30,7 @@ BOOKKEEPING = workflow.ActivityConfig(
 class Run:
     """What the calls of one run share. It follows from the run's own steps, so a replay agrees."""
 
-    tickets: int = 0
+    calls: _native.Calls = field(default_factory=_native.Calls)
     task_time: int = 0
     scheduled: int = 0
     """The bytes that calls have scheduled in the workflow task of `task_time`."""
