@@ -50,7 +50,7 @@ pub enum Quirk {
     Fails,
     /// It pays, and panics.
     Panics,
-    /// It pays, and its result takes 2.5 MB.
+    /// It pays, and its result has as many letters as its `order`, or else 2.5 million.
     Rambles,
     /// It takes a moment before it pays, and another before it reports.
     Slow,
@@ -109,7 +109,9 @@ impl Bank {
         match refund.quirk {
             Some(quirk @ (Quirk::Errs | Quirk::Fails)) => return Err(quirk),
             Some(Quirk::Panics) => panic!("the tool has a bug"),
-            Some(Quirk::Rambles) => return Ok("x".repeat(2_500_000)),
+            Some(Quirk::Rambles) => {
+                return Ok("x".repeat(refund.order.unwrap_or(2_500_000) as usize));
+            }
             Some(Quirk::Hangs) => self.released(ctx).await,
             Some(Quirk::Slow) => tokio::time::sleep(MOMENT).await,
             _ => {}

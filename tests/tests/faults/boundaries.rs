@@ -34,8 +34,17 @@ async fn crash_everywhere(store: Store, cents: u64, whole: &[&str]) {
     let Remains { boundaries, ledger } = crash(store, cents, "nowhere", whole).await;
     println!("{store:?}, {cents} cents: {} boundaries: {boundaries:?}", boundaries.len());
     assert_eq!(ledger, whole);
-    let crashes = futures::stream::iter(&boundaries).map(|it| crash(store, cents, it, whole));
-    let remains: Vec<_> = crashes.buffered(12).collect().await;
+    let crashes = futures::stream::iter(&boundaries).map(async |boundary| {
+        // Now and then the courier shares a commit with the call, which leaves one fewer.
+        for _ in 0..10 {
+            let remains = crash(store, cents, boundary, whole).await;
+            if remains.boundaries.last() == Some(boundary) {
+                return remains;
+            }
+        }
+        panic!("no worker came to {boundary}")
+    });
+    let remains: Vec<_> = crashes.buffered(8).collect().await;
     // The crashes really fell between all the commits. A vote and its closure share one.
     let left: BTreeSet<_> = remains.iter().map(|it| it.ledger.last()).collect();
     let expected = whole.iter().filter(|&&kind| kind != "vote").map(Some).chain([None]);
@@ -51,15 +60,16 @@ async fn crash(store: Store, cents: u64, boundary: &str, whole: &[&str]) -> Rema
     let run = rig.start(Step { timeout: Duration::from_secs(10), ..Step::refund(cents) }).await;
     let call = async {
         if cents > 5000 {
+            let waits = async || !rig.gate.records().pending(None, 1).await.unwrap().is_empty();
+            until(&format!("a request waits, with a crash {boundary}"), waits).await;
             rig.approve(&rig.request().await).await;
         }
         run.outcome().await
     };
     let relief = async {
-        if boundary == "nowhere" {
-            _ = run.outcome().await;
-        } else {
-            until(&format!("the worker dies {boundary}"), async || worker.has_ended()).await;
+        tokio::select! {
+            () = until("the worker dies", async || worker.has_ended()) => {}
+            _ = run.outcome() => {}
         }
         let boundaries = rig.bank().read("boundaries").lines().map(String::from).collect();
         (Remains { boundaries, ledger: rig.ledger().await }, rig.bank().paid(), rig.worker())

@@ -74,7 +74,10 @@ pub fn check(evidence: &Evidence) -> Findings {
 impl Checker {
     fn read(&mut self, body: &Value, args: &Value) {
         if let Some(opened) = body.get("escalation").or(body.get("amendment")) {
-            self.requests.insert(text(&opened["request"]), (embedded(args), BTreeSet::new()));
+            self.requests.insert(
+                text(&opened["request"]),
+                (without_nulls(&embedded(args)), BTreeSet::new()),
+            );
         } else if let Some(signed) = body.get("vote") {
             let vote = &signed["vote"];
             self.votes.insert(signed["proof"].to_string());
@@ -83,7 +86,7 @@ impl Checker {
                 approvers.insert(text(&vote["approver"]));
             }
         } else if let Some(permit) = body.get("permit") {
-            let (subject, args) = (&permit["decision"]["subject"], embedded(args));
+            let (subject, args) = (&permit["decision"]["subject"], without_nulls(&embedded(args)));
             let request = self.requests.get(&text(&permit["approval"]["request"]));
             let votes = request.filter(|(shown, _)| *shown == args).map_or(0, |it| it.1.len());
             let needed = [WAITS_ABOVE, NEEDS_TWO_ABOVE].iter().filter(|&&it| cents(&args) > it);
@@ -131,12 +134,13 @@ impl Checker {
             let is_heeded = vote["verdict"] == "approve" || !effects.contains_key(&order);
             self.expect(is_heeded, "an effect after a rejection", order);
         }
-        let edits: BTreeMap<_, _> = of("edit").map(|args| (order(args), args)).collect();
+        let edits: BTreeMap<_, _> =
+            of("edit").map(|args| (order(args), without_nulls(args))).collect();
         let (mut paid, mut tickets) = (BTreeMap::<String, u64>::new(), BTreeSet::new());
         for call in of("call") {
             let (args, told, order) = (&call["args"], &call["told"], order(&call["args"]));
             let own = effects.get(&order).map_or(&[][..], Vec::as_slice);
-            let is_asked = |effect| effect == args || edits.get(&order) == Some(&effect);
+            let is_asked = |effect: &Value| effect == args || edits.get(&order) == Some(effect);
             self.expect(own.iter().all(is_asked), "an effect that nobody asked for", order);
             let is_true = told.get("done").is_none() || !own.is_empty();
             self.expect(is_true, "told of an effect that did not happen", order);
@@ -167,6 +171,7 @@ fn embedded(json: &Value) -> Value {
     serde_json::from_str(json.as_str().unwrap()).unwrap()
 }
 
+/// A typed value spells out the fields that a call left out.
 fn without_nulls(args: &Value) -> Value {
     let mut fields = args.as_object().unwrap().clone();
     fields.retain(|_, value| !value.is_null());

@@ -8,6 +8,8 @@ use crate::checker::{CAP, Evidence, check};
 use crate::store::Store;
 use crate::storm::{Journal, policy};
 
+type Doctor = fn(&mut Evidence);
+
 /// Order 0 is allowed, 1 approved, 2 rejected and 3 denied. Order 4 is a payout, and 5 its conflict.
 async fn real() -> Evidence {
     let (rig, journal) = (Store::Sqlite.rig(&policy()).await, Journal::default());
@@ -56,7 +58,7 @@ async fn the_checker_finds_each_broken_promise() {
     let real = real().await;
     assert_eq!((check(&real), real.effects.len()), (Default::default(), 3));
     let unfounded = "a permit that the policy and the votes do not bear out";
-    let doctors: [(&str, fn(&mut Evidence)); 18] = [
+    let doctors: [(&str, Doctor); 18] = [
         ("an effect without a permit", |it| pay(it, 3)),
         ("an effect without a permit", |it| drop_entries(it, "permit")),
         ("an effect without a permit", |it| forge(it, r#"\"done\""#, r#"\"no_effect\""#)),

@@ -23,6 +23,7 @@ mod boundaries;
 mod checker;
 mod clocks;
 mod doctored;
+#[cfg(target_os = "linux")]
 mod limits;
 mod outages;
 mod relay;

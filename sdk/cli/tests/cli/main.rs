@@ -10,6 +10,8 @@ mod author;
 mod calls;
 mod init;
 mod ledger;
+#[cfg(target_os = "linux")]
+mod limits;
 mod operate;
 mod passport;
 mod runner;

@@ -60,7 +60,9 @@ impl Group {
     fn matches(&self, rest: &str) -> Result<bool, Fault> {
         let regex = self.regex.get_or_init(|| {
             let pattern = format!("(?s)^(?:{})$", self.patterns.join("|"));
-            let built = RegexBuilder::new(&pattern).size_limit(64 << 20).build();
+            // With too little room for its automaton, a long list tries every pattern at every letter.
+            let built =
+                RegexBuilder::new(&pattern).size_limit(64 << 20).dfa_size_limit(64 << 20).build();
             built.map_err(|_| "the list has too many patterns that start alike".into())
         });
         regex.as_ref().map(|regex| regex.is_match(rest)).map_err(Clone::clone)

@@ -49,7 +49,7 @@ impl Index {
     }
 }
 
-fn name(entry: &Value) -> Option<&str> {
+pub(super) fn name(entry: &Value) -> Option<&str> {
     entry.get("id").unwrap_or(entry).as_str()
 }
 

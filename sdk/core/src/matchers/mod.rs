@@ -14,6 +14,8 @@ mod text;
 
 pub(crate) use index::{Index, Indexes};
 
+use serde_json::Value;
+
 use crate::rule::Fault;
 
 /// A list, compiled into a test of one text.
@@ -44,6 +46,13 @@ pub(crate) struct Matcher(usize);
 impl Matcher {
     pub fn named(name: &str) -> Option<Self> {
         Self::names().position(|known| known == name).map(Self)
+    }
+
+    /// How many of these entries may be compiled as globs.
+    pub fn globs_among(self, entries: &[Value]) -> usize {
+        let all = Self::named("path_blocked") == Some(self);
+        let names = entries.iter().filter_map(index::name);
+        names.filter(|name| all || name.contains(glob::WILDCARDS)).count()
     }
 
     pub fn names<'a>() -> impl Iterator<Item = &'a str> {

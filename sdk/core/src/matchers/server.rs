@@ -41,11 +41,13 @@ pub(crate) fn is_secure(server: &str) -> bool {
 }
 
 fn parse(server: &str) -> Result<Url, Fault> {
+    if server.len() > MAX_BYTES {
+        return Err(format!("a server has at most {MAX_BYTES} bytes"));
+    }
     let head = server.split(['?', '#']).next().unwrap_or_default();
     let plain = head.bytes().all(|byte| byte.is_ascii_graphic() && !b"\\%".contains(&byte));
     let dotted = head.split('/').any(|part| part == "." || part.starts_with(".."));
-    let sound = plain && !dotted && server.len() <= MAX_BYTES;
-    let url = Url::parse(&with_scheme(head)).ok().filter(|_| sound);
+    let url = Url::parse(&with_scheme(head)).ok().filter(|_| plain && !dotted);
     url.filter(|url| url.has_host() && !url.authority().contains('@')).ok_or_else(|| {
         "a server is a name or a URL, with no user, escape, space or dot segment".into()
     })

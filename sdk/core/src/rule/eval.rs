@@ -16,6 +16,9 @@ use crate::{Caller, Passport, Time, Usage};
 /// The work that one decision may do. A step is one node, one list item or 16 bytes of text.
 const MAX_STEPS: usize = 5_000_000;
 
+/// What it costs to compile one glob of a list that comes with the call.
+const GLOB_STEPS: usize = 200;
+
 /// All that rules can read.
 pub(crate) struct World<'a> {
     pub args: &'a Value,
@@ -135,15 +138,18 @@ impl<'a> Scope<'a> {
         if !value.kind().is_some_and(|found| found.fits(kind)) {
             return Err(mismatch(expr, &value, kind));
         }
-        self.world.spend(match &value {
+        self.pay_for(&value).map(|()| value)
+    }
+
+    fn pay_for(self, value: &Val<'a>) -> Result<(), Fault> {
+        self.world.spend(match value {
             Val::Text(text) => text.len() / 16,
             Val::List(items, own) if self.world.index(items, *own).is_none() => {
                 items.iter().map(weight).sum()
             }
             Val::Object(members) => members.values().map(weight).sum(),
             _ => 0,
-        })?;
-        Ok(value)
+        })
     }
 
     fn root(self, root: Root, expr: &Expr) -> Result<Val<'a>, Fault> {
@@ -168,6 +174,7 @@ impl<'a> Scope<'a> {
             Val::Absent => return Ok(Val::Absent),
             other => return Err(mismatch(key, &other, Kind::Text)),
         };
+        self.world.spend(name.len() / 16)?;
         let World { caller, limits, usage, .. } = self.world;
         match whole.node {
             Node::Root(Root::Limits) => Val::maybe(limits.get(&name)),
@@ -206,8 +213,10 @@ impl<'a> Scope<'a> {
     fn either(self, options: &'a [Expr], whole: &Expr) -> Result<Val<'a>, Fault> {
         options.iter().try_fold(Val::Absent, |found, option| match (found, self.value(option)?) {
             (Val::Absent, value) | (value, Val::Absent) => Ok(value),
-            (found, value) if found.equals(&value) == Some(true) => Ok(found),
-            _ => Err(format!("the fields of `{}` disagree", whole.text())),
+            (found, value) => match self.pay_for(&value).map(|()| found.equals(&value))? {
+                Some(true) => Ok(found),
+                _ => Err(format!("the fields of `{}` disagree", whole.text())),
+            },
         })
     }
 
@@ -220,7 +229,10 @@ impl<'a> Scope<'a> {
         let found = match (self.weighed(text, Kind::Text)?, self.weighed(list, Kind::List)?) {
             (Val::Text(text), Val::List(items, own)) => match self.world.index(&items, own) {
                 Some(index) => index.test(matcher, &items).and_then(|test| test(&text)),
-                None => Index::default().test(matcher, &items).and_then(|test| test(&text)),
+                None => {
+                    self.world.spend(matcher.globs_among(&items) * GLOB_STEPS)?;
+                    Index::default().test(matcher, &items).and_then(|test| test(&text))
+                }
             },
             _ => Err("text and a list are needed".into()),
         };

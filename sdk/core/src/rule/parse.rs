@@ -283,7 +283,8 @@ impl<'a> Parser<'a> {
     }
 
     fn nested(&mut self, part: impl FnOnce(&mut Self) -> Parsed) -> Parsed {
-        if self.nesting == MAX_NESTING {
+        // The whole expression is a level too.
+        if self.nesting > MAX_NESTING {
             let message = format!("an expression nests at most {MAX_NESTING} deep");
             return Err(SyntaxError::new(self.span(), message));
         }

@@ -13,7 +13,7 @@ use crate::WORKER;
 use crate::store::Store;
 
 /// The most calls that start between two faults.
-const CALM: u64 = 100;
+const CALM: u64 = 150;
 
 const POLL: Duration = Duration::from_millis(50);
 
