@@ -138,5 +138,9 @@ fn change(change: &Change) -> String {
         }
         Change::Approver(approver) => format!("set up the approver {}", approver.name),
         Change::ApproverRemoved(name) => format!("removed the approver {name}"),
+        Change::ApiKey(key) => {
+            format!("made the API key {} for {}", key.name, key.agents.join(", "))
+        }
+        Change::ApiKeyRevoked(name) => format!("revoked the API key {name}"),
     }
 }

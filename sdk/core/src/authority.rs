@@ -24,6 +24,7 @@ pub struct Authority {
     tools: BTreeMap<String, Digest>,
     worker_file: Option<Digest>,
     frozen: BTreeSet<Option<String>>,
+    api_keys: BTreeMap<String, ApiKey>,
 }
 
 /// The body of a change.
@@ -78,6 +79,22 @@ pub enum Change {
     Approver(Approver),
     /// A person is no longer an approver.
     ApproverRemoved(String),
+    /// A program may make calls over HTTP.
+    ApiKey(ApiKey),
+    /// The API key of this name no longer works.
+    ApiKeyRevoked(String),
+}
+
+/// Lets a program speak for some agents over HTTP. It is no credential, so it proves no vote.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ApiKey {
+    /// The agents.
+    pub agents: Vec<String>,
+    /// The digest of its random secret.
+    pub hash: Digest,
+    /// What operators call it.
+    pub name: String,
 }
 
 /// A key that the ledger knows.
@@ -129,6 +146,7 @@ impl Authority {
             tools: BTreeMap::new(),
             worker_file: None,
             frozen: BTreeSet::new(),
+            api_keys: BTreeMap::new(),
         }
     }
 
@@ -181,6 +199,8 @@ impl Authority {
             Change::ApproverRemoved(name) => {
                 self.removed.extend(self.approvers.remove_entry(&folded(&name)));
             }
+            Change::ApiKey(key) => _ = self.api_keys.insert(folded(&key.name), key),
+            Change::ApiKeyRevoked(name) => _ = self.api_keys.remove(&folded(&name)),
         }
     }
 
@@ -225,6 +245,11 @@ impl Authority {
         self.approvers.values()
     }
 
+    /// The API keys that work, by their names in lower case.
+    pub fn api_keys(&self) -> &BTreeMap<String, ApiKey> {
+        &self.api_keys
+    }
+
     /// The passport of each agent.
     pub fn passports(&self) -> &BTreeMap<String, Holding> {
         &self.passports
@@ -267,7 +292,9 @@ impl Authority {
 impl Change {
     pub(crate) fn signers(&self) -> &'static [Role] {
         match self {
-            Self::Key(_) | Self::Policy { .. } | Self::Passport { .. } => &[Role::Registry],
+            Self::Key(_) | Self::Policy { .. } | Self::Passport { .. } | Self::ApiKey(_) => {
+                &[Role::Registry]
+            }
             _ => &[Role::Record, Role::Registry],
         }
     }

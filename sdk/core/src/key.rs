@@ -3,12 +3,13 @@
 use std::fmt;
 use std::str::FromStr;
 
-use base64::prelude::{BASE64_STANDARD, Engine};
+use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD, Engine};
 use ed25519_dalek::{Signer, SigningKey, VerifyingKey};
 use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
 
-use crate::Digest;
 use crate::digest::hex_bytes;
+use crate::{Digest, json};
 
 hex_bytes! {
     /// Names a key without giving it away.
@@ -77,6 +78,11 @@ impl SecretKey {
         self.id
     }
 
+    /// Signs an object's canonical JSON, as OAP's documents are signed.
+    pub fn sign_document(&self, document: &Map<String, Value>) -> Signature {
+        self.sign(json::canonical(&document.clone().into()).as_bytes())
+    }
+
     pub(crate) fn sign(&self, message: &[u8]) -> Signature {
         Signature(self.key.sign(message))
     }
@@ -91,6 +97,20 @@ impl PublicKey {
     /// The key's 32 bytes.
     pub fn to_bytes(&self) -> [u8; 32] {
         self.0.to_bytes()
+    }
+
+    /// What OAP's documents call this key, which says what it may sign.
+    pub fn kid(&self, role: Role) -> String {
+        match role {
+            Role::Registry => format!("oap:registry:{}", self.id()),
+            role => format!("oap:owner:{}:{}", role.name(), self.id()),
+        }
+    }
+
+    /// The key as a JSON Web Key (RFC 8037).
+    pub fn jwk(&self, role: Role) -> Value {
+        let (kid, x) = (self.kid(role), BASE64_URL_SAFE_NO_PAD.encode(self.to_bytes()));
+        serde_json::json!({ "kid": kid, "kty": "OKP", "crv": "Ed25519", "x": x, "use": "sig", "alg": "EdDSA" })
     }
 
     pub(crate) fn from_bytes(bytes: &[u8; 32]) -> Result<Self, BadKey> {

@@ -51,7 +51,7 @@ mod vote;
 
 pub use approval::{ApprovalRule, Tier, Widen};
 pub use args::Args;
-pub use authority::{Approver, Authority, Change, Changed, Holding, KeyState, folded};
+pub use authority::{ApiKey, Approver, Authority, Change, Changed, Holding, KeyState, folded};
 pub use binding::{Binding, Mode, Source};
 pub use call::{Call, CallId, Caller, RequestId, Run, Subject};
 pub use checkpoint::{BadCheckpoint, Checkpoint};

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use crate::matchers::Indexes;
-use crate::{Digest, JsonError, PublicKey, SecretKey, Signature, Time, json};
+use crate::{Digest, JsonError, PublicKey, Role, SecretKey, Signature, Time, json};
 
 const SIGNATURE_FIELDS: [&str; 3] = ["canonical_hash", "registry_sig", "registry_key_id"];
 
@@ -159,7 +159,7 @@ impl Passport {
         let values = [
             format!("sha256:{}", BASE64_STANDARD.encode(self.digest().0)),
             signature.to_string(),
-            format!("oap:registry:{}", key.id()),
+            key.public().kid(Role::Registry),
         ];
         let mut whole = self.body.document.clone();
         whole.extend(SIGNATURE_FIELDS.map(String::from).into_iter().zip(values.map(Value::from)));

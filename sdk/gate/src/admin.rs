@@ -2,7 +2,7 @@
 
 use permitslip_core::{
     Approver, Body, Change, Changed, Closed, Holding, Passport, RequestId, Role, Status, Time,
-    visible,
+    folded, visible,
 };
 use serde::Serialize;
 use sqlx::AnyConnection;
@@ -272,16 +272,7 @@ fn check(change: &Change, active: &Active) -> Result<()> {
             Err(Error::not_found("frozen tool", name))
         }
         Change::Approver(approver) => {
-            let is_plain = |name: &String| {
-                !name.trim().is_empty() && name.len() <= Ask::MAX_NAME && visible(name) == **name
-            };
-            if let Some(name) =
-                approver.groups.iter().chain([&approver.name]).find(|name| !is_plain(name))
-            {
-                return Err(Error::Invalid(format!(
-                    "the name {name:?} is empty, too long, or holds a hidden character"
-                )));
-            }
+            approver.groups.iter().chain([&approver.name]).try_for_each(|name| plain(name))?;
             // One key under two names would be two votes from one person.
             let mut owners = approver.credentials.iter().filter_map(|it| authority.owner(it.id()));
             match owners.find(|&owner| Some(owner) != authority.approver(&approver.name)) {
@@ -291,8 +282,30 @@ fn check(change: &Change, active: &Active) -> Result<()> {
                 None => Ok(()),
             }
         }
+        Change::ApiKey(key) if authority.api_keys().contains_key(&folded(&key.name)) => {
+            Err(Error::Invalid(format!(
+                "there is an API key {:?}; revoke it, or use another name",
+                key.name
+            )))
+        }
+        Change::ApiKey(key) => match key.agents.iter().find(|it| active.standing(it).is_none()) {
+            Some(agent) => Err(Error::not_found("agent", agent)),
+            None => plain(&key.name),
+        },
+        Change::ApiKeyRevoked(name) if !authority.api_keys().contains_key(&folded(name)) => {
+            Err(Error::not_found("API key", name))
+        }
         _ => Ok(()),
     }
+}
+
+fn plain(name: &str) -> Result<()> {
+    if !name.trim().is_empty() && name.len() <= Ask::MAX_NAME && visible(name) == name {
+        return Ok(());
+    }
+    Err(Error::Invalid(format!(
+        "the name {name:?} is empty, too long, or holds a hidden character"
+    )))
 }
 
 fn not_revoked(active: &Active, agent: &str) -> Result<()> {

@@ -5,6 +5,8 @@ use std::time::{Duration, Instant};
 use permitslip_core::{Args, Call, Caller, Executor, Run};
 use serde::de::DeserializeOwned;
 
+use crate::turns::Turn;
+
 /// One dispatch of a call.
 #[derive(Debug, Clone)]
 #[non_exhaustive]
@@ -27,6 +29,8 @@ pub struct Ask {
     pub lease: Duration,
     /// The activity that will use the permit, if it leaves this process.
     pub executor: Option<Executor>,
+    /// Set if the gate chose the step, for a door whose calls have none.
+    pub(crate) turn: Option<Turn>,
 }
 
 /// Reads the application's facts about a call whose arguments have the type `A`.
@@ -73,6 +77,7 @@ impl Ask {
             idempotent: false,
             lease,
             executor: None,
+            turn: None,
         }
     }
 

@@ -107,7 +107,7 @@ impl Gate {
 }
 
 impl Tx {
-    async fn finish(
+    pub(crate) async fn finish(
         &mut self,
         Attempt { call, number }: Attempt,
         report: &Report,

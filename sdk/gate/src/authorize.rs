@@ -61,7 +61,7 @@ impl Gate {
             };
             let prepared = Prepared { lookup, ask: ask.clone(), amended, facts };
             let written = self.store.write_call(Key::Lookup(lookup), prepared, |tx, prepared| {
-                Box::pin(tx.authorize(prepared))
+                Box::pin(tx.authorize_in_turn(prepared))
             });
             match written.await? {
                 Ok(answer) => return Ok(answer),
@@ -72,6 +72,17 @@ impl Gate {
 }
 
 impl Tx {
+    async fn authorize_in_turn<A: DeserializeOwned>(
+        &mut self,
+        prepared: &Prepared,
+    ) -> Result<Result<Authorized<A>, Amended>> {
+        self.check_turn(&prepared.ask).await?;
+        Ok(match self.authorize(prepared).await? {
+            Ok(answer) => Ok(self.hand_over(&prepared.ask, answer).await?),
+            amended => amended,
+        })
+    }
+
     /// The answer, or the edit whose facts must be read first.
     async fn authorize<A: DeserializeOwned>(
         &mut self,
@@ -100,6 +111,10 @@ impl Tx {
             return Ok(Ok(Authorized::Run(Box::new(permit))));
         }
         if !row.progress.open.is_empty() && !ask.idempotent {
+            // A retry that joins a running call waits for its outcome.
+            if ask.turn.is_some() && !row.is_unknown(self.now) {
+                return Err(Error::Busy);
+            }
             return Ok(Ok(Authorized::Ended(self.leave_unknown(&mut row).await?)));
         }
         if active.authority().is_frozen(&call.tool) {

@@ -190,7 +190,10 @@ impl Dispatch<'_> {
             return self.tx.leave_unknown(&mut self.row).await.map(Authorized::Ended);
         }
         self.void_request("the policy, the facts or the approvers changed").await?;
-        self.withdraw_superseded().await?;
+        // Calls that the gate numbers share their steps.
+        if self.ask.turn.is_none() {
+            self.withdraw_superseded().await?;
+        }
         let (request, deadline) = (RequestId(random()?), self.input.now + rule.within);
         let body = Body::Escalation { deadline, decision, request, rule: rule.clone() };
         self.tx.open_request(&mut self.row, body, disclosure).await?;

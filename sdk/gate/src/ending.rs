@@ -81,6 +81,28 @@ impl Refusal {
     }
 }
 
+/// What to tell the model.
+impl fmt::Display for Ending {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Done { result, ran_with } => {
+                match result {
+                    Ok(json) => f.write_str(json),
+                    Err(why) => write!(f, "Done: {why}."),
+                }?;
+                ran_with.iter().try_for_each(|args| write!(f, "\n{} {args}", Self::CHANGED))
+            }
+            Self::Refused(why) => write!(f, "Refused, so nothing was done: {why}"),
+            Self::Failed(error) => write!(f, "Failed: {error}"),
+            Self::Unknown(call) => write!(
+                f,
+                "Unknown: the tool started and did not report, so it may have had its effect. \
+                 Do not try it again. A person must check call {call}."
+            ),
+        }
+    }
+}
+
 impl fmt::Display for Refusal {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} ({})", self.message, self.code)
@@ -90,6 +112,9 @@ impl fmt::Display for Refusal {
 impl std::error::Error for Refusal {}
 
 impl Ending {
+    /// The words before the arguments that ran, if those are not the ones that were asked for.
+    pub const CHANGED: &str = "The arguments were changed before the tool ran, to:";
+
     /// No JSON text is empty, so the empty one stands for a result that was too large to keep.
     pub(crate) fn done(result: Result<String, Omitted>, ran_with: Option<String>) -> Self {
         let kept = |text: String| if text.is_empty() { Err(Omitted::TooLarge) } else { Ok(text) };

@@ -242,6 +242,7 @@ impl Parties {
             }
             Change::Approver(approver) => self.approvers.contains(&folded(&approver.name)),
             Change::ApproverRemoved(name) => self.approvers.contains(&folded(name)),
+            Change::ApiKey(_) | Change::ApiKeyRevoked(_) => false,
             _ => true,
         }
     }

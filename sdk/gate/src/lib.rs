@@ -27,6 +27,7 @@
 mod active;
 mod admin;
 mod amend;
+mod api_keys;
 mod ask;
 mod attempt;
 pub mod author;
@@ -56,6 +57,7 @@ mod request;
 mod rotation;
 mod setup;
 mod store;
+mod turns;
 mod vitals;
 
 pub use active::Active;
@@ -81,4 +83,5 @@ pub use records::{Found, Records};
 pub use request::{Advanced, Event};
 pub use setup::{Gate, Setup};
 pub use store::entries::Record;
+pub use turns::Hook;
 pub use vitals::{Backlog, Vitals};

@@ -2,13 +2,16 @@
 
 use std::time::Duration;
 
-use permitslip_core::{Body, Intent, RequestId, Role, SignedPermit, VerifiedPermit};
+use permitslip_core::{
+    Body, Entry, Intent, PermitError, RequestId, Role, SignedPermit, VerifiedPermit,
+};
 use serde::de::DeserializeOwned;
+use serde_json::{Map, Value};
 use tokio::time::{Instant, sleep};
 
 use crate::store::Tx;
 use crate::{
-    Advanced, Ask, Attempt, Authorized, Ending, Error, Event, Facts, Gate, Report, Result,
+    Active, Advanced, Ask, Attempt, Authorized, Ending, Error, Event, Facts, Gate, Report, Result,
 };
 
 /// How often the store is asked whether a wait is over.
@@ -83,6 +86,33 @@ impl Gate {
             Attempt { call: grant.decision.subject.call, number: grant.approved_for.attempt };
         self.store.write(attempt, |tx, attempt| Box::pin(tx.redeem(*attempt))).await?;
         Ok(verified)
+    }
+
+    /// The attempt that a permit was given for, if it is one of this ledger's. It may have expired,
+    /// and its key may have retired, since a report counts however late it comes.
+    pub async fn attempt_of(&self, permit: &SignedPermit) -> Result<Attempt> {
+        let SignedPermit { caller, entry: signed, salt } = permit;
+        let Ok(Entry { body: Body::Permit(grant), index, .. }) = signed.unverified() else {
+            return Err(PermitError::NoPermit.into());
+        };
+        let query = sqlx::query("SELECT idx FROM entries WHERE idx = $1 AND text = $2");
+        let query = query.bind(index as i64).bind(&signed.text);
+        let subject = grant.decision.subject;
+        match query.fetch_optional(&mut *self.store.reader().await?).await? {
+            None => Err(PermitError::BadSignature.into()),
+            _ if subject.caller_context_hash != salt.hide(caller.digest()) => {
+                Err(PermitError::OtherCall("caller").into())
+            }
+            _ => Ok(Attempt { call: subject.call, number: grant.approved_for.attempt }),
+        }
+    }
+
+    /// Adds `kid` and `signature` to a decision in OAP's form. The signature covers all the rest.
+    pub fn sign_decision(&self, active: &Active, decision: &mut Map<String, Value>) -> Result<()> {
+        let key = self.store.keys.signer(&[Role::Gate], active.authority())?;
+        decision.insert("kid".into(), key.public().kid(Role::Gate).into());
+        decision.insert("signature".into(), key.sign_document(decision).to_string().into());
+        Ok(())
     }
 
     /// [`Gate::finish`] for a caller outside this process. Its word that nothing happened counts as

@@ -51,15 +51,13 @@ impl Outcome {
 
     /// What to tell the model, as the content of a tool message.
     pub fn message(&self) -> String {
-        match self {
-            Self::Done(output) => output.message(),
-            Self::Refused(why) => format!("Refused, so nothing was done: {why}"),
-            Self::Failed(error) => format!("Failed: {error}"),
-            Self::Unknown(call) => format!(
-                "Unknown: the tool started and did not report, so it may have had its effect. \
-                 Do not try it again. A person must check call {call}."
-            ),
-        }
+        let ending = match self.clone() {
+            Self::Done(Output { result, ran_with }) => Ending::Done { result, ran_with },
+            Self::Refused(why) => Ending::Refused(why),
+            Self::Failed(Failure(error)) => Ending::Failed(error),
+            Self::Unknown(call) => Ending::Unknown(call),
+        };
+        ending.to_string()
     }
 }
 
@@ -67,16 +65,6 @@ impl Output {
     /// The arguments that ran, as JSON text, if a redaction or an approver's edit changed them.
     pub fn ran_with(&self) -> Option<&str> {
         self.ran_with.as_deref()
-    }
-
-    fn message(&self) -> String {
-        let result = self.json().map_or_else(|why| format!("Done: {why}."), String::from);
-        match self.ran_with() {
-            Some(args) => {
-                format!("{result}\nThe arguments were changed before the tool ran, to: {args}")
-            }
-            None => result,
-        }
     }
 
     /// The result as JSON text.

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use permitslip::core::Intent;
-use permitslip::gate::{Error, Report};
+use permitslip::gate::{Authorized, Error, Hook, Report};
 
 use crate::desk::*;
 
@@ -39,6 +39,42 @@ on_both_stores! {
         assert_eq!(retry(1).await, "failed: busy");
         desk.apply(&policy_with("trust_no_effect = true")).await;
         assert_eq!(retry(2).await, "run");
+    }
+
+    async fn a_call_with_no_step_is_joined_until_it_has_had_its_answer(desk: POLICY) {
+        let turn = async || {
+            let mut ask = pay(0, 10);
+            desk.gate.take_turn(&mut ask).await.map(|()| ask).unwrap()
+        };
+        let attempt = desk.start(&turn().await).await;
+        let retry = turn().await;
+        assert!(matches!(desk.gate.authorize(retry.clone(), &Known(Some("{}"))).await, Err(Error::Busy)));
+        desk.gate.finish(attempt, Report::Done("1".into())).await.unwrap();
+        assert!(desk.says(&retry).await.starts_with("done"));
+        desk.gate.answered(&retry).await.unwrap();
+        let next = turn().await;
+        assert_eq!(desk.says(&next).await, "run");
+        desk.gate.answered(&next).await.unwrap();
+        desk.gate.answered(&retry).await.unwrap();
+        assert_eq!(turn().await.call().step, "3");
+    }
+
+    async fn calls_that_race_at_a_hook_each_get_their_own_decision(desk: POLICY) {
+        let calls = (0..25).map(|_| desk.gate.hand_over(pay(0, 50), Hook::YesOrNo, Duration::ZERO));
+        let answers = futures::future::try_join_all(calls).await.unwrap();
+        assert_eq!(answers.iter().filter(|it| matches!(it, Authorized::Run(_))).count(), 20);
+        desk.skip(HOUR);
+        assert_eq!(desk.gate.records().unknown().await.unwrap(), []);
+    }
+
+    async fn an_edit_does_not_run_at_a_hook_that_cannot_pass_it_on(desk: POLICY) {
+        for (hook, runs) in [(Hook::YesOrNo, false), (Hook::Rewrites, true)] {
+            let ask = async || desk.gate.hand_over(pay(0, 90), hook, Duration::ZERO).await.unwrap();
+            let Authorized::Escalated { request, .. } = ask().await else { panic!() };
+            let edited = desk.gate.amend(request, r#"{"cents": 60}"#, "lead").await.unwrap();
+            desk.approve(edited.id, "lead").await.unwrap();
+            assert_eq!(matches!(ask().await, Authorized::Run(it) if it.args()["cents"] == 60), runs);
+        }
     }
 
     async fn a_call_that_is_handed_over_is_not_unknown_and_blocks_nothing(desk: POLICY) {

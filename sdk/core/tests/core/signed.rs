@@ -262,6 +262,12 @@ fn bodies() -> Vec<Body> {
             name: name(),
         }),
         Change::ApproverRemoved(name()),
+        Change::ApiKey(permitslip_core::ApiKey {
+            agents: vec![name()],
+            hash: POLICY,
+            name: name(),
+        }),
+        Change::ApiKeyRevoked(name()),
     ];
     let mut bodies = vec![
         Body::Permit(Grant { executor, not_enforced: true, ..grant() }),

@@ -40,6 +40,12 @@ CREATE TABLE calls (
 CREATE INDEX calls_alike ON calls (twin, time) WHERE twin IS NOT NULL;
 CREATE INDEX unreported_calls ON calls (likeness) WHERE due IS NOT NULL;
 
+-- For doors whose calls have no step: how many calls that are alike have had their answer.
+CREATE TABLE turns (
+    alike TEXT PRIMARY KEY,
+    answered BIGINT NOT NULL
+);
+
 -- `entry` is the escalation, which holds what is asked. `approvers` is the group that may vote, or
 -- '' for anybody; `wider` may too from `widens` on. `likeness` covers tool and arguments, and can be erased.
 CREATE TABLE requests (

@@ -86,7 +86,7 @@ type Row = (String, String, String, Option<String>, Option<i64>, String);
 pub(crate) struct Lookup {
     identity: Digest,
     /// The same for every call of one run with this tool, these arguments and this caller.
-    likeness: Digest,
+    pub likeness: Digest,
     twin: Twin,
 }
 
