@@ -37,6 +37,13 @@ class Door(ABC):
     is_timed = True
     """Whether the time of a turn says anything about the door."""
 
+    has_steps = True
+    """Whether a call can be told from a new one like it, once it has had its answer. Over MCP and
+    at a hook it cannot, so resuming a second time is a new call that needs its own approval."""
+
+    changes_arguments = True
+    """Whether the door can give the tool other arguments. If not, a redacted call must not run."""
+
     def __init__(self, stage: Stage) -> None:
         self.stage = stage
 

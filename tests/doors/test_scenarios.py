@@ -42,8 +42,12 @@ def test_a_denied_call_does_not_run_and_the_model_hears_why(door: Door, stage: S
 
 
 def test_the_tool_never_sees_a_redacted_argument(door: Door, stage: Stage) -> None:
-    assert "paid 100" in told(door.ask({"cents": 100, "note": "card 4242"}))
-    assert [refund["note"] for refund in stage.bank.refunds()] == ["[redacted]"]
+    said = told(door.ask({"cents": 100, "note": "card 4242"}))
+    notes = [refund["note"] for refund in stage.bank.refunds()]
+    if door.changes_arguments:
+        assert "paid 100" in said and notes == ["[redacted]"]
+    else:
+        assert "did not run" in said and notes == []
 
 
 def test_a_number_in_quotes_does_not_slip_past_a_rule(door: Door, stage: Stage) -> None:
@@ -133,10 +137,12 @@ def test_resuming_twice_makes_one_request_and_one_effect(door: Door, stage: Stag
     saved = waiting(door)
     stage.approve()
     assert "paid 9000" in told(door.resume(saved))
-    again = told(door.resume(saved))
-    assert (stage.bank.paid(), stage.pending()) == ([9000], [])
-    if door.learns_outcomes:
-        assert "paid 9000" in again
+    again = door.resume(saved)
+    assert stage.bank.paid() == [9000]
+    assert len(stage.pending()) == (0 if door.has_steps else 1)
+    assert (again.told is not None) == door.has_steps
+    if door.has_steps and door.learns_outcomes:
+        assert "paid 9000" in told(again)
 
 
 def test_no_allowed_call_runs_while_the_store_is_down(door: Door, stage: Stage) -> None:

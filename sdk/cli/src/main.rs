@@ -1,5 +1,6 @@
 //! The `permitslip` command. Each group of commands has a file of its own.
 
+mod api_key;
 mod approver;
 mod args;
 mod audit;
@@ -8,10 +9,12 @@ mod calls;
 mod case;
 mod doctor;
 mod erase;
+mod hook;
 mod init;
 mod input;
 mod key;
 mod ledger;
+mod mcp;
 mod monitor;
 mod operate;
 mod output;
@@ -52,8 +55,15 @@ enum Command {
     Calls(calls::Command),
     #[command(flatten)]
     Vote(vote::Command),
-    /// Run the approvers' inbox
+    /// Run the approvers' inbox and the HTTP gate
     Serve(serve::Command),
+    /// Put the gate in front of an MCP server
+    Mcp(mcp::Command),
+    /// Decide a tool call of Claude Code or Cursor, as its hook; exit 2 blocks the call
+    Hook(hook::Command),
+    /// Say which programs may make calls over HTTP
+    #[command(subcommand)]
+    ApiKey(api_key::Command),
     /// Say who may vote
     #[command(subcommand)]
     Approver(approver::Command),
@@ -111,6 +121,9 @@ async fn run(command: Command, out: Output) -> anyhow::Result<ExitCode> {
         Command::Calls(command) => command.run(out).await,
         Command::Vote(command) => command.run(out).await,
         Command::Serve(command) => command.run(out).await,
+        Command::Mcp(command) => command.run(out).await,
+        Command::Hook(command) => command.run(out).await,
+        Command::ApiKey(command) => command.run(out).await,
         Command::Approver(command) => command.run(out).await,
         Command::Policy(command) => command.run(out).await,
         Command::Passport(command) => command.run(out).await,

@@ -4,7 +4,6 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail, ensure};
-use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use permitslip_core::{Args, Passport, PublicKey, Role, Standing, Status, Time, did_you_mean};
 use permitslip_gate::{Active, Clock, Gate, read_public_keys};
 use serde_json::{Value, json};
@@ -84,7 +83,11 @@ impl Command {
             Self::Revoke(hold) => hold.set(Status::Revoked, out).await,
             Self::Jwks => {
                 let active = project::gate().await?.records().active().await?;
-                let keys: Value = active.authority().public_keys(Role::Registry).map(jwk).collect();
+                let keys: Value = active
+                    .authority()
+                    .public_keys(Role::Registry)
+                    .map(|key| key.jwk(Role::Registry))
+                    .collect();
                 out.value(&json!({ "keys": keys }))
             }
         }?;
@@ -248,12 +251,5 @@ async fn verify(passport: &Passport, keys: Option<PathBuf>, out: Output) -> Resu
     out.line(match active {
         Some(_) => "It is the one that the agent holds, and it is active.",
         None => "It has not expired. Only the store knows whether it was suspended or replaced.",
-    })
-}
-
-fn jwk(key: PublicKey) -> Value {
-    json!({
-        "kid": format!("oap:registry:{}", key.id()), "kty": "OKP", "crv": "Ed25519",
-        "x": BASE64_URL_SAFE_NO_PAD.encode(key.to_bytes()), "use": "sig", "alg": "EdDSA",
     })
 }

@@ -1,7 +1,11 @@
 //! The set-up that a command works on, and the person in whose name it acts.
 
+use std::path::Path;
+use std::time::Duration;
+
 use anyhow::{Context, Result};
 use permitslip_gate::{Gate, Setup};
+use permitslip_http::Door;
 
 /// The policy file that commands read unless they are given another.
 pub const POLICY_FILE: &str = Setup::POLICY;
@@ -23,4 +27,24 @@ pub fn actor() -> Result<String> {
         Some(name) => Ok(name),
         None => whoami::username().context("this account has no name; set PERMITSLIP_ACTOR"),
     }
+}
+
+/// The option of every command that takes calls from outside Temporal.
+#[derive(clap::Args)]
+pub struct Namespace {
+    /// The namespace whose `once_per` keys these calls share
+    #[arg(long, env = "TEMPORAL_NAMESPACE", default_value = "default")]
+    namespace: String,
+}
+
+impl Namespace {
+    /// Opens the gate that the environment names, else that of `project`. It applies no policy.
+    pub async fn door(&self, project: &Path) -> Result<Door> {
+        Ok(Door::new(Setup::from_env(project).connect().await?, &self.namespace))
+    }
+}
+
+/// Reads an option's duration as policy files write one.
+pub fn duration(text: &str) -> Result<Duration> {
+    Ok(permitslip_core::duration::deserialize(serde_json::Value::from(text))?)
 }

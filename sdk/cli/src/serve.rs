@@ -1,12 +1,15 @@
-//! `permitslip serve`: the approvers' inbox and the relay. They need the store and the record key,
-//! and not Temporal.
+//! `permitslip serve`: the approvers' inbox, the HTTP gate and the relay. They need the store and the
+//! record key, and not Temporal. The HTTP gate decides only with a worker's keys too.
 
 use std::net::{Ipv4Addr, SocketAddr};
+use std::path::Path;
 use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use axum::Router;
+use axum::serve::ListenerExt;
+use permitslip_core::Role;
 use permitslip_inbox::{Inbox, Provider, Site};
 use permitslip_relay::Relay;
 use serde_json::json;
@@ -16,8 +19,9 @@ use tokio::sync::oneshot;
 use tracing_subscriber::EnvFilter;
 use url::Url;
 
+use crate::monitor;
 use crate::output::{self, Output};
-use crate::{monitor, project};
+use crate::project::Namespace;
 
 /// Where `temporal server start-dev` shows workflows.
 const LOCAL_TEMPORAL_UI: &str = "http://localhost:8233";
@@ -37,6 +41,8 @@ pub struct Command {
     /// Temporal's web UI, for links to workflows [default: http://localhost:8233, without --url]
     #[arg(long, value_name = "URL", env = "PERMITSLIP_TEMPORAL_UI")]
     temporal_ui: Option<Url>,
+    #[command(flatten)]
+    namespace: Namespace,
     #[command(
         flatten,
         next_help_heading = "Single sign-on (the client's secret is read from PERMITSLIP_OIDC_CLIENT_SECRET)"
@@ -79,15 +85,13 @@ struct Oidc {
 
 impl Command {
     pub async fn run(self, out: Output) -> Result<ExitCode> {
-        let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| "warn".into());
-        tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr).init();
-
+        log_to_stderr();
         let (provider, relay) = (self.oidc.provider()?, Relay::from_env("")?);
-        let gate = project::gate().await?;
+        let door = self.namespace.door(Path::new("")).await?;
+        let gate = door.gate.clone();
         // Without the record key nobody could sign in or vote, so say so now.
         gate.challenge().await?;
-        let listener = TcpListener::bind(self.listen).await;
-        let listener = listener.with_context(|| format!("cannot listen on {}", self.listen))?;
+        let listener = bind(self.listen).await?;
         let address = listener.local_addr()?;
         let local_ui = self.url.is_none().then(|| LOCAL_TEMPORAL_UI.parse()).transpose()?;
         let site = self.url.unwrap_or(Site::localhost(address.port()));
@@ -96,13 +100,17 @@ impl Command {
         let inbox = inbox.with_temporal_ui(self.temporal_ui.or(local_ui));
 
         // What is added here is outside the inbox's sign-in, and its check of the host name.
-        let routes = monitor::router(gate.clone()).await?.merge(inbox.router());
+        let routes =
+            monitor::router(gate.clone()).await?.merge(door.router()).merge(inbox.router());
 
         let stop = stopped()?;
         if out.json {
             out.value(&json!({ "listen": address, "url": site.to_string() }))?;
         } else {
             out.line(&format!("The inbox is at {site}"))?;
+            if gate.holds(Role::Gate).await? {
+                out.line(&format!("The HTTP gate is at http://{address}/v1"))?;
+            }
             if invites {
                 output::note(&format!(
                     "To let somebody in: permitslip approver invite NAME --url {site}"
@@ -136,7 +144,16 @@ impl Oidc {
     }
 }
 
-fn address(text: &str) -> Result<SocketAddr> {
+pub fn log_to_stderr() {
+    let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| "warn".into());
+    tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr).init();
+}
+
+pub async fn bind(address: SocketAddr) -> Result<TcpListener> {
+    TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"))
+}
+
+pub fn address(text: &str) -> Result<SocketAddr> {
     let address = text.trim().to_lowercase().replacen("localhost:", "127.0.0.1:", 1).parse();
     address.map_err(|_| {
         anyhow!("give an address and a port, such as 127.0.0.1:{}", Site::DEFAULT_PORT)
@@ -144,12 +161,14 @@ fn address(text: &str) -> Result<SocketAddr> {
 }
 
 /// Serves until `stop`, and then until open requests are answered or their time is up.
-async fn serve(
+pub async fn serve(
     listener: TcpListener,
     routes: Router,
     stop: impl Future<Output = ()>,
 ) -> Result<()> {
     let (close, closed) = oneshot::channel::<()>();
+    // Events of a stream are small, and must not wait for each other's acknowledgement.
+    let listener = listener.tap_io(|socket| _ = socket.set_nodelay(true));
     let serving = axum::serve(listener, routes).with_graceful_shutdown(async { _ = closed.await });
     let overdue = async {
         stop.await;
@@ -163,7 +182,7 @@ async fn serve(
 }
 
 /// Ends at Ctrl-C, or when a supervisor asks.
-fn stopped() -> Result<impl Future<Output = ()>> {
+pub fn stopped() -> Result<impl Future<Output = ()>> {
     let (mut interrupt, mut terminate) =
         (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
     Ok(async move {

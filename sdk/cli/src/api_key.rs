@@ -1,0 +1,79 @@
+//! `permitslip api-key`: the keys with which programs reach the gate over HTTP.
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use permitslip_core::ApiKey;
+use serde_json::{Value, json};
+
+use crate::output::{self, Output};
+use crate::project;
+use crate::screen::table;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Make a key, and print its secret once
+    Add {
+        /// What to call it, such as the service that will hold it
+        name: String,
+        /// An agent that it may speak for; give several if need be
+        #[arg(long = "agent", value_name = "AGENT", required = true)]
+        agents: Vec<String>,
+        /// Why, for the ledger
+        #[arg(long, default_value = "", hide_default_value = true)]
+        reason: String,
+    },
+    /// List the keys that work
+    List,
+    /// Make a key useless, from the next request on
+    Revoke {
+        /// The name that `api-key list` shows
+        name: String,
+        /// Why, for the ledger
+        #[arg(long, default_value = "", hide_default_value = true)]
+        reason: String,
+    },
+}
+
+impl Command {
+    pub async fn run(self, out: Output) -> Result<ExitCode> {
+        let gate = project::gate().await?;
+        let admin = |reason: &str| anyhow::Ok(gate.admin(&project::actor()?).because(reason));
+        match self {
+            Self::Add { name, agents, reason } => {
+                let secret = admin(&reason)?.add_api_key(&name, &agents).await?;
+                if out.json {
+                    out.value(&json!({ "name": name, "agents": agents, "secret": secret }))?;
+                } else {
+                    out.line(&secret)?;
+                    output::note("Keep this secret now; it cannot be shown again.");
+                }
+            }
+            Self::Revoke { name, reason } => {
+                admin(&reason)?.revoke_api_key(&name).await?;
+                match out.json {
+                    true => out.value(&json!({ "revoked": name })),
+                    false => out.line(&format!("The API key {name} is revoked.")),
+                }?;
+            }
+            Self::List => {
+                let active = gate.records().active().await?;
+                list(active.authority().api_keys().values().collect(), out)?;
+            }
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+fn list(keys: Vec<&ApiKey>, out: Output) -> Result<()> {
+    if out.json {
+        let as_json = |key: &&ApiKey| json!({ "name": key.name, "agents": key.agents });
+        return out.value(&keys.iter().map(as_json).collect::<Value>());
+    }
+    if keys.is_empty() {
+        return out
+            .line("There is no API key. Make one: permitslip api-key add NAME --agent AGENT");
+    }
+    let rows: Vec<_> = keys.iter().map(|key| [key.name.clone(), key.agents.join(", ")]).collect();
+    table(out, ["NAME", "AGENTS"], &rows)
+}

@@ -1,0 +1,110 @@
+//! What every HTTP request passes first, its API key and its size, and how one is turned away.
+
+use std::sync::Arc;
+
+use axum::Json;
+use axum::body::{Body, Bytes};
+use axum::http::{HeaderMap, StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use permitslip_core::ApiKey;
+use permitslip_gate::{Active, Error, Gate};
+use serde_json::json;
+
+/// The largest request or message, in bytes. It leaves room for the largest result that is kept.
+pub(crate) const MAX_BODY: usize = 20 << 20;
+
+/// Whoever showed a current API key.
+pub(crate) struct Holder {
+    pub key: ApiKey,
+    pub active: Arc<Active>,
+}
+
+/// The gate did not answer. Nothing may run.
+pub(crate) struct Problem {
+    pub status: StatusCode,
+    pub code: &'static str,
+    pub message: String,
+}
+
+impl Holder {
+    pub async fn of(gate: &Gate, headers: &HeaderMap) -> Result<Self, Problem> {
+        let refused = || {
+            let message = "send `Authorization: Bearer` and a key from `permitslip api-key add`";
+            Problem::new(StatusCode::UNAUTHORIZED, "permitslip.unauthorized", message)
+        };
+        let given = headers.get(header::AUTHORIZATION).and_then(|it| it.to_str().ok());
+        let given = given.and_then(|it| it.split_once(' '));
+        let (_, secret) =
+            given.filter(|it| it.0.eq_ignore_ascii_case("bearer")).ok_or_else(refused)?;
+        let active = gate.records().active().await?;
+        let key = active.api_key(secret.trim()).ok_or_else(refused)?.clone();
+        Ok(Self { key, active })
+    }
+
+    pub fn speaks_for(&self, agent: &str) -> Result<(), Problem> {
+        if self.key.agents.iter().any(|own| own == agent) {
+            return Ok(());
+        }
+        let message = format!("this API key does not speak for the agent `{agent:.100}`");
+        Err(Problem::forbidden(message))
+    }
+}
+
+/// Reads a request's body. Call it once the key is checked, so that strangers cost no memory.
+pub(crate) async fn read(body: Body) -> Result<Bytes, Problem> {
+    axum::body::to_bytes(body, MAX_BODY).await.map_err(|cause| {
+        let message = format!("a request may have {MAX_BODY} bytes: {cause}");
+        Problem::new(StatusCode::PAYLOAD_TOO_LARGE, "permitslip.too_large", message)
+    })
+}
+
+impl Problem {
+    pub fn new(status: StatusCode, code: &'static str, message: impl ToString) -> Self {
+        Self { status, code, message: message.to_string() }
+    }
+
+    pub fn malformed(message: impl ToString) -> Self {
+        Self::new(StatusCode::BAD_REQUEST, "permitslip.malformed", message)
+    }
+
+    pub fn forbidden(message: impl ToString) -> Self {
+        Self::new(StatusCode::FORBIDDEN, "permitslip.forbidden", message)
+    }
+
+    pub fn not_found(message: impl ToString) -> Self {
+        Self::new(StatusCode::NOT_FOUND, "permitslip.not_found", message)
+    }
+
+    pub fn bad_permit(message: impl ToString) -> Self {
+        Self::new(StatusCode::FORBIDDEN, "permitslip.permit_invalid", message)
+    }
+
+    pub fn unavailable(message: impl ToString) -> Self {
+        Self::new(StatusCode::SERVICE_UNAVAILABLE, "permitslip.unavailable", message)
+    }
+}
+
+impl From<Error> for Problem {
+    fn from(error: Error) -> Self {
+        match error {
+            Error::NotFound { .. } => Self::not_found(error),
+            Error::Permit(_) => Self::bad_permit(error),
+            Error::Spent => Self::new(StatusCode::CONFLICT, "permitslip.spent", error),
+            Error::NoKey(_) | Error::NoSecret(_) => Self::unavailable(error),
+            // The cause can name hosts and files, and the asker may not have shown a key yet.
+            cause => {
+                tracing::error!(%cause, "a request cannot be answered");
+                Self::unavailable("the store cannot be used; the server's log says why")
+            }
+        }
+    }
+}
+
+impl IntoResponse for Problem {
+    fn into_response(self) -> Response {
+        let Self { status, code, message } = self;
+        let scheme =
+            (status == StatusCode::UNAUTHORIZED).then_some([(header::WWW_AUTHENTICATE, "Bearer")]);
+        (status, scheme, Json(json!({ "code": code, "message": message }))).into_response()
+    }
+}

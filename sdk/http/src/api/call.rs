@@ -1,0 +1,92 @@
+//! A call as a program sends it. Its arguments reach the gate as the very text that was sent.
+
+use std::time::Duration;
+
+use permitslip_core::{Args, Caller, json};
+use permitslip_gate::{Ask, Facts, FactsError};
+use serde::de::Error as _;
+use serde::{Deserialize, Deserializer};
+use serde_json::Value;
+use serde_json::value::RawValue;
+
+use super::OWNER;
+use crate::Door;
+use crate::access::{Holder, Problem};
+
+/// The longest lease, in seconds.
+const MAX_LEASE: f64 = 86_400.0;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Call {
+    agent: String,
+    user: Option<String>,
+    session: Option<String>,
+    run: String,
+    step: String,
+    tool: String,
+    args: Text,
+    facts: Option<Text>,
+    facts_for: Option<Text>,
+    provider_id: Option<String>,
+    #[serde(default)]
+    idempotent: bool,
+    lease_seconds: Option<f64>,
+}
+
+/// JSON text: an object as it was written, or the content of a string, as providers give arguments.
+pub(super) struct Text(pub String);
+
+/// The facts that came with a call, and the arguments that they are about.
+pub(super) struct Given(Option<(Args, Result<Args, FactsError>)>);
+
+impl Call {
+    pub fn into_ask(self, door: &Door, holder: &Holder) -> Result<(Ask, Given), Problem> {
+        if self.run.is_empty() || self.step.is_empty() {
+            return Err(Problem::malformed(
+                "`run` and `step` say which call this is, and cannot be empty",
+            ));
+        }
+        if self.lease_seconds.is_some_and(|it| !(1.0..=MAX_LEASE).contains(&it)) {
+            return Err(Problem::malformed(format!("`lease_seconds` is 1 to {MAX_LEASE}")));
+        }
+        holder.speaks_for(&self.agent)?;
+        let run = door.run(&format!("{OWNER}{}", self.agent), &self.run);
+        let caller = Caller { agent: self.agent, session: self.session, user: self.user };
+        let mut ask = Ask::new(run, &self.step, &self.tool, &self.args.0, caller);
+        (ask.provider_id, ask.idempotent) = (self.provider_id, self.idempotent);
+        ask.lease = self.lease_seconds.map_or(ask.lease, Duration::from_secs_f64);
+        let given = self.facts.map(|facts| {
+            let unreadable =
+                |cause| FactsError::Invalid(format!("the facts cannot be read: {cause}"));
+            let about = match self.facts_for {
+                Some(args) => Args::parse(&args.0).unwrap_or_else(|_| Args::unreadable(&args.0)),
+                None => ask.call().args.clone(),
+            };
+            (about, Args::parse(&facts.0).map_err(unreadable))
+        });
+        Ok((ask, Given(given)))
+    }
+}
+
+impl Facts<Value> for Given {
+    /// After an approver's edit the facts are about other arguments. The error holds the right ones.
+    async fn read(&self, args: &Value) -> Result<Args, FactsError> {
+        match &self.0 {
+            None => Ok(Args::empty()),
+            Some((about, facts)) if about.value() == args => facts.clone(),
+            Some(_) => Err(FactsError::Unavailable(json::canonical(args))),
+        }
+    }
+}
+
+impl<'de> Deserialize<'de> for Text {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        let text = <&RawValue>::deserialize(from)?.get();
+        match text.as_bytes().first() {
+            Some(b'{') => Ok(Self(text.into())),
+            Some(b'"') => serde_json::from_str(text).map(Self).map_err(D::Error::custom),
+            _ => Err(D::Error::custom("expected an object, or a string that holds one")),
+        }
+    }
+}

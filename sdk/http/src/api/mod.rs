@@ -1,0 +1,178 @@
+//! The HTTP gate: authorize, wait, redeem and report. `openapi.json` describes every route.
+
+mod answer;
+mod call;
+mod oap;
+
+use std::time::Duration;
+
+use axum::body::Body;
+use axum::extract::rejection::{PathRejection, QueryRejection};
+use axum::extract::{FromRequestParts, Path, Query, State};
+use axum::http::header;
+use axum::http::request::Parts;
+use axum::routing::{get, post};
+use axum::{Json, Router};
+use permitslip_core::{Args, Closed, Intent, RequestId, Role, SignedPermit};
+use permitslip_gate::{Error, Report};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::value::RawValue;
+use serde_json::{Value, json};
+
+use crate::access::{self, Holder, Problem};
+use crate::{Door, object};
+use answer::Answer;
+use call::{Call, Text};
+
+const OPENAPI: &str = include_str!("openapi.json");
+
+/// What the workflow id of this door's runs starts with.
+const OWNER: &str = "http/";
+
+/// The longest that one request waits, in seconds. Proxies commonly give up after sixty.
+const MAX_WAIT: u64 = 50;
+
+type Reply<T> = Result<Json<T>, Problem>;
+
+#[derive(Deserialize)]
+struct Patience {
+    wait: Option<u64>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Redemption {
+    permit: String,
+    tool: String,
+    args: Text,
+    #[serde(default)]
+    observed: bool,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Reported {
+    permit: String,
+    outcome: String,
+    result: Option<Box<RawValue>>,
+    error: Option<String>,
+}
+
+impl Door {
+    /// The routes of the HTTP gate and of OAP's verify API. None of them can vote.
+    pub fn router(self) -> Router {
+        Router::new()
+            .route("/v1/authorize", post(authorize))
+            .route("/v1/requests/{id}", get(wait))
+            .route("/v1/withdraw", post(withdraw))
+            .route("/v1/redeem", post(redeem))
+            .route("/v1/report", post(report))
+            .route("/v1/jwks.json", get(async |door| jwks(door, &[Role::Gate]).await))
+            .route("/v1/openapi.json", get(([(header::CONTENT_TYPE, "application/json")], OPENAPI)))
+            .route("/api/verify/policy/{pack}", post(oap::verify))
+            .route(
+                "/.well-known/oap/jwks.json",
+                get(async |door| jwks(door, &[Role::Registry, Role::Gate]).await),
+            )
+            .with_state(self)
+    }
+}
+
+async fn authorize(State(door): State<Door>, holder: Holder, body: Body) -> Reply<Answer> {
+    let (ask, facts) = parsed::<Call>(body).await?.into_ask(&door, &holder)?;
+    Ok(Json(match door.gate.authorize_waiting(ask, &facts, Duration::ZERO).await {
+        Ok(answer) => answer.into(),
+        Err(Error::Busy) => Answer::waiting(None),
+        Err(Error::Facts(args)) => Answer::NeedsFacts { args },
+        Err(error) => return Err(error.into()),
+    }))
+}
+
+/// Gives no permit, so a wait that is cut off loses nothing.
+async fn wait(
+    State(Door { gate, .. }): State<Door>,
+    holder: Holder,
+    id: Result<Path<RequestId>, PathRejection>,
+    patience: Result<Query<Patience>, QueryRejection>,
+) -> Reply<Value> {
+    let seconds = patience.ok().map(|it| it.wait.unwrap_or(0)).filter(|&it| it <= MAX_WAIT);
+    let seconds = seconds
+        .ok_or_else(|| Problem::malformed(format!("`wait` is 0 to {MAX_WAIT} whole seconds")))?;
+    let Path(id) = id.map_err(|_| Problem::malformed("a request's id is 32 hex digits"))?;
+    let request = gate.records().request(id).await?;
+    let is_own = request.decision.subject.run.workflow_id.starts_with(OWNER)
+        && request.shown.is_some_and(|it| holder.speaks_for(&it.caller.agent).is_ok());
+    if !is_own {
+        return Err(Error::NotFound { kind: "request", id: id.to_string() }.into());
+    }
+    gate.wait(id, Duration::from_secs(seconds)).await?;
+    let closed = gate.records().request(id).await?.closed();
+    Ok(Json(json!({ "state": closed.map_or("waiting", Closed::name) })))
+}
+
+async fn withdraw(State(door): State<Door>, holder: Holder, body: Body) -> Reply<Answer> {
+    let (ask, _) = parsed::<Call>(body).await?.into_ask(&door, &holder)?;
+    Ok(Json(door.gate.settle(&ask, "the caller gave the call up").await?.into()))
+}
+
+async fn redeem(State(door): State<Door>, holder: Holder, body: Body) -> Reply<Value> {
+    let Redemption { permit, tool, args, observed } = parsed(body).await?;
+    let permit = permit_of(&holder, &permit)?;
+    let args = Args::parse(&args.0)
+        .map_err(|cause| Problem::bad_permit(format!("the arguments cannot be read: {cause}")))?;
+    let mut intent = Intent::new(&tool, &args);
+    intent.observed = observed;
+    let verified = door.gate.redeem(&permit, &intent).await?;
+    let call = verified.grant().decision.subject.call;
+    Ok(Json(json!({ "call": call, "caller": verified.caller(), "args": args })))
+}
+
+async fn report(State(door): State<Door>, holder: Holder, body: Body) -> Reply<Answer> {
+    let Reported { permit, outcome, result, error } = parsed(body).await?;
+    let error = error.unwrap_or_else(|| "the tool gave no reason".into());
+    let report = match outcome.as_str() {
+        "done" => Report::Done(result.as_deref().map_or("null", RawValue::get).into()),
+        "failed" => Report::Failed(error),
+        "unknown" => Report::Unknown(error),
+        "retry" => Report::Retry(error),
+        "declined" => Report::Declined(error),
+        "handed_over" => Report::HandedOver,
+        _ => {
+            let outcomes = "done, failed, unknown, retry, declined or handed_over";
+            return Err(Problem::malformed(format!("`outcome` is one of {outcomes}")));
+        }
+    };
+    let is_unknown = matches!(report, Report::Unknown(_));
+    let attempt = door.gate.attempt_of(&permit_of(&holder, &permit)?).await?;
+    Ok(Json(match door.gate.finish_outside(attempt, report).await? {
+        Some(ending) => ending.into(),
+        None if is_unknown => permitslip_gate::Ending::Unknown(attempt.call).into(),
+        None => Answer::Retry,
+    }))
+}
+
+async fn jwks(State(door): State<Door>, roles: &[Role]) -> Reply<Value> {
+    let active = door.gate.records().active().await?;
+    let of_role = |&role: &Role| active.authority().public_keys(role).map(move |key| key.jwk(role));
+    Ok(Json(json!({ "keys": roles.iter().flat_map(of_role).collect::<Value>() })))
+}
+
+/// The gate then checks that the permit was given to the caller that it names.
+fn permit_of(holder: &Holder, text: &str) -> Result<SignedPermit, Problem> {
+    let permit: SignedPermit = object(text.as_bytes())
+        .map_err(|cause| Problem::bad_permit(format!("this is not a permit: {cause}")))?;
+    holder.speaks_for(&permit.caller.agent).map(|()| permit)
+}
+
+async fn parsed<T: DeserializeOwned>(body: Body) -> Result<T, Problem> {
+    object(&access::read(body).await?).map_err(Problem::malformed)
+}
+
+impl FromRequestParts<Door> for Holder {
+    type Rejection = Problem;
+
+    async fn from_request_parts(parts: &mut Parts, door: &Door) -> Result<Self, Problem> {
+        Self::of(&door.gate, &parts.headers).await
+    }
+}

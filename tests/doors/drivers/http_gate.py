@@ -1,0 +1,41 @@
+"""A program that has only HTTP, and redeems each permit before it pays."""
+
+import json
+from contextlib import ExitStack
+from typing import Any
+from uuid import uuid4
+
+import peers
+from door import AGENT, USER, Door, Turn
+from stage import Stage
+
+
+class Driver(Door):
+    def __init__(self, stage: Stage) -> None:
+        super().__init__(stage)
+        self.started = ExitStack()
+        url = self.started.enter_context(peers.serving(stage))
+        self.gate = self.started.enter_context(peers.client(url, peers.api_key(stage)))
+
+    def ask(self, args: dict[str, Any]) -> Turn:
+        return self.resume((str(uuid4()), args))
+
+    def resume(self, saved: Any, *, args: dict[str, Any] | None = None, user: str = USER) -> Turn:
+        run, asked = saved
+        call = {"run": run, "step": "1", "tool": "refund", "args": args or asked}
+        answer = self.gate.post("/v1/authorize", json={"agent": AGENT, "user": user, **call}).json()
+        if answer.get("status") == "run":
+            answer = self.run(answer["permit"], answer["args"])
+        return Turn(None if answer.get("status") == "waiting" else answer["message"], saved)
+
+    def run(self, permit: str, args: str) -> dict[str, Any]:
+        intent = {"permit": permit, "tool": "refund", "args": args}
+        self.gate.post("/v1/redeem", json=intent).raise_for_status()
+        try:
+            report = {"outcome": "done", "result": self.stage.bank.pay(**json.loads(args))}
+        except ConnectionError as error:
+            report = {"outcome": "unknown", "error": str(error)}
+        return self.gate.post("/v1/report", json={"permit": permit, **report}).json()
+
+    def close(self) -> None:
+        self.started.close()

@@ -1,0 +1,50 @@
+"""PyPI's MCP client and server, with a new proxy between them for each turn.
+
+The client gives up when it hears that the call waits. To resume is to call again.
+"""
+
+import asyncio
+import os
+import subprocess
+from typing import Any
+
+from mcp import ClientSession, StdioServerParameters
+from mcp.client.stdio import stdio_client
+
+import peers
+from door import USER, Door, Turn
+
+
+class Driver(Door):
+    has_steps = False
+    is_timed = False
+
+    def ask(self, args: dict[str, Any]) -> Turn:
+        return self.resume(args)
+
+    def resume(self, saved: Any, *, args: dict[str, Any] | None = None, user: str = USER) -> Turn:
+        if self.stage.is_down:
+            return Turn(self.turned_away())
+        return Turn(asyncio.run(self.call(args or saved, user)), saved)
+
+    def turned_away(self) -> str:
+        """Why a client cannot even connect."""
+        return subprocess.run(self.command(USER), input="", capture_output=True, text=True).stderr
+
+    def command(self, user: str) -> list[str]:
+        server = peers.script("bank_server", self.stage.folder)
+        return peers.proxy(self.stage, "--user", user, "--", *server)
+
+    def transport(self, user: str) -> Any:
+        command, *args = self.command(user)
+        return stdio_client(StdioServerParameters(command=command, args=args, env=dict(os.environ)))
+
+    async def call(self, args: dict[str, Any], user: str) -> str | None:
+        async def give_up(*_: object) -> None:
+            call.cancel()
+
+        async with self.transport(user) as streams, ClientSession(*streams[:2]) as session:
+            await session.initialize()
+            call = asyncio.create_task(session.call_tool("refund", args, progress_callback=give_up))
+            await asyncio.wait([call])
+        return None if call.cancelled() else "\n".join(it.text for it in call.result().content)
