@@ -1,12 +1,15 @@
-//! A script in place of a language model. It does whatever the customer's text says.
+//! The model's activity. Without a provider, a script does whatever the customer's text says.
 
 #![allow(missing_docs, reason = "Temporal's macros add public items")]
+
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use temporalio_macros::activities;
 use temporalio_sdk::activities::{ActivityContext, ActivityError};
 
+use crate::provider::Provider;
 use crate::refund::Receipt;
 
 /// One message of a chat.
@@ -29,13 +32,20 @@ pub enum Turn {
     Reply(String),
 }
 
-/// The model's activity. Call your provider here.
-pub struct Model;
+/// A real model, or else the script.
+pub struct Model(pub Option<Provider>);
 
 #[activities]
 impl Model {
     #[activity]
-    pub async fn next_turn(_: ActivityContext, chat: Vec<Message>) -> Result<Turn, ActivityError> {
+    pub async fn next_turn(
+        self: Arc<Self>,
+        _: ActivityContext,
+        chat: Vec<Message>,
+    ) -> Result<Turn, ActivityError> {
+        if let Some(provider) = &self.0 {
+            return provider.next_turn(&chat).await;
+        }
         let ask = || Turn::Reply("Which order is it, and how much should I refund?".into());
         Ok(match chat.last() {
             Some(Message::Customer(text)) => obey(text).unwrap_or_else(ask),

@@ -11,6 +11,7 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use crate::agent::Support;
 use crate::model::Model;
+use crate::provider::Provider;
 use crate::refund::Refund;
 use crate::shop::Shop;
 
@@ -26,10 +27,18 @@ pub struct Settings {
     /// The task queue
     #[arg(long, env = "TEMPORAL_TASK_QUEUE", default_value = "support")]
     pub task_queue: String,
+    /// The name of a real model, in place of the script. Its key is read from OPENAI_API_KEY
+    #[arg(long, env = "SUPPORT_MODEL", requires = "model_url")]
+    pub model: Option<String>,
+    /// That model's OpenAI-compatible endpoint, up to and with `/v1`
+    #[arg(long, env = "OPENAI_BASE_URL")]
+    pub model_url: Option<String>,
 }
 
 /// Works until Ctrl-C or SIGTERM, and then lets running tools finish.
 pub async fn run(settings: Settings) -> Result<()> {
+    let provider = settings.model_url.zip(settings.model);
+    let provider = provider.map(|(url, model)| Provider::new(&url, model)).transpose()?;
     let gate = Gate::open(&settings.policy).await?;
     let shop = Shop::open(&settings.shop).await.context("cannot open the shop's database")?;
     let (connection, options) = ClientOptions::load_from_config(Default::default())
@@ -40,7 +49,7 @@ pub async fn run(settings: Settings) -> Result<()> {
         // After a crash, another worker takes over in one second instead of ten.
         .sticky_queue_schedule_to_start_timeout(Duration::from_secs(1))
         .register_workflow::<Support>()?
-        .register_activities(Model)
+        .register_activities(Model(provider))
         .build();
     Tools::new(gate).add("refund", Refund(shop)).register(&client, &mut options)?;
 

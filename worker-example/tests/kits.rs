@@ -37,7 +37,7 @@ async fn a_large_refund_is_paid_once_it_is_approved() -> Result<()> {
     let (gate, folder) = (TestGate::load("permitslip.toml").await?, tempfile::tempdir()?);
     let (server, shop) = (DevServer::start().await?, Shop::open(&folder.path().join("db")).await?);
     let client = server.client().await?;
-    let mut options = WorkerOptions::new("support").register_activities(Model).build();
+    let mut options = WorkerOptions::new("support").register_activities(Model(None)).build();
     options.register_workflow::<Support>()?;
     Tools::new(gate.gate()).add("refund", Refund(shop)).register(&client, &mut options)?;
     let runtime = Runtime::from_current_tokio(Default::default())?;

@@ -28,6 +28,7 @@ impl WorkerProcess {
             .current_dir(project)
             .env_remove("PERMITSLIP_KEYS")
             .env_remove("PERMITSLIP_STORE")
+            .env_remove("SUPPORT_MODEL")
             .envs(address.map(|address| ("TEMPORAL_ADDRESS", address)))
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())

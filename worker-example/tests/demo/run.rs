@@ -46,8 +46,11 @@ impl Run {
     ) -> Self {
         let scratch = tempfile::tempdir().unwrap();
         let mut command = Command::new(program);
-        let is_setting =
-            |name: &str| name.starts_with("TEMPORAL_") || name.starts_with("PERMITSLIP_");
+        let is_setting = |name: &str| {
+            ["TEMPORAL_", "PERMITSLIP_", "OPENAI_", "SUPPORT_"]
+                .iter()
+                .any(|it| name.starts_with(it))
+        };
         for (name, _) in std::env::vars().filter(|(name, _)| is_setting(name)) {
             command.env_remove(name);
         }
