@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use futures::FutureExt;
 use permitslip_core::{RequestId, Time};
 use permitslip_gate::Advanced;
 use temporalio_common::RetryPolicy;
@@ -110,7 +111,14 @@ impl<'a, W> Flight<'a, W> {
             .build();
         let started =
             self.ctx.start_child_workflow(Approval::run, Waiting { request, until: None }, options);
-        if let Ok(child) = started.await {
+        // The SDK never answers a start that is cancelled while the server is at it.
+        let (mut started, mut cancelled) =
+            (Box::pin(started.fuse()), Box::pin(self.cancellation.cancelled()));
+        let started = select! {
+            started = started => started,
+            _ = cancelled => return None,
+        };
+        if let Ok(child) = started {
             let mut timer = self.ctx.timer(self.timer(deadline.since(now(self.ctx)) + GRACE));
             let answer = select! {
                 answer = child.result() => { timer.cancel(); answer.ok() },

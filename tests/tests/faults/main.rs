@@ -26,6 +26,7 @@ mod doctored;
 #[cfg(target_os = "linux")]
 mod limits;
 mod outages;
+mod races;
 mod relay;
 mod resets;
 mod store;

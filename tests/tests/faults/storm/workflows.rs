@@ -41,7 +41,7 @@ pub async fn see_through(rig: &Rig, journal: &Journal, errand: Errand) {
     let ended = timeout(STUCK, whole).await.unwrap_or_else(|_| Err("it did not end".into()));
     if let Err(cause) = &ended {
         let history = run.history().await;
-        let events: Vec<_> = history.iter().map(|it| it.event_type().as_str_name()).collect();
+        let events: Vec<_> = history.iter().map(|it| it.event_type()).collect();
         journal.note(json!({ "stuck": format!("{}: {cause}: {events:?}", errand.id) }));
     }
     journal.calls(&errand.plan, &ended.unwrap_or_default());
