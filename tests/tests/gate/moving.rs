@@ -11,6 +11,7 @@ async fn every_row_of_every_table_arrives() {
     let desk = eventful().await;
     desk.gate.note_anchored("vault", &desk.checkpoint().await).await.unwrap();
     desk.start(&ticket(99, 1, 99)).await;
+    desk.sql("INSERT INTO turns VALUES ('alike', 1)").await;
     desk.skip(HOUR);
     let route = Route { name: "ops".into(), group: None, unknown: true, digest: None };
     let is_full = async || tables(&desk.setup.store).await.values().all(|rows| !rows.is_empty());
