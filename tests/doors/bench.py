@@ -8,6 +8,7 @@ rounds alternate, and each figure is the median round's time for one call.
 import argparse
 import importlib
 import json
+import logging
 import os
 import subprocess
 import time
@@ -107,6 +108,7 @@ def main() -> None:
         print(
             f"On the build in {BINARIES}\n{'door':20}{'bytes':>8}{'ms':>10}{'Rust':>10}{'ratio':>8}"
         )
+    logging.disable(logging.WARNING)
     rows = []
     # The system's temporary folder may be in memory, where nothing is durable.
     with TemporaryDirectory(dir=ROOT / "target", ignore_cleanup_errors=True) as folder:
