@@ -10,6 +10,7 @@ use crate::{
 /// What lies beside one entry.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
+#[expect(clippy::large_enum_variant, reason = "half of all details are the larger kind")]
 pub enum Detail {
     /// Beside a decision.
     Decision(Disclosure),

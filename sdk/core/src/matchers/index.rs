@@ -13,8 +13,11 @@ use crate::rule::Fault;
 #[derive(Default)]
 pub(crate) struct Index {
     positions: OnceLock<Option<Positions>>,
-    tests: OnceLock<Box<[OnceLock<Result<Test, Fault>>; MATCHERS.len()]>>,
+    tests: OnceLock<Box<[Compiled; MATCHERS.len()]>>,
 }
+
+/// A list as one matcher reads it.
+type Compiled = OnceLock<Result<Test, Fault>>;
 
 /// Where each name first stands in a list of names, or of objects with an `id`.
 pub(crate) struct Positions {
