@@ -98,7 +98,7 @@ impl Request {
     }
 
     /// The request as it reads at `now`: expired, even before that is recorded.
-    pub(crate) fn as_of(mut self, now: Time) -> Self {
+    pub(crate) fn seen_at(mut self, now: Time) -> Self {
         if now >= self.deadline {
             self.progress.closed.get_or_insert(Closed::Expired);
         }

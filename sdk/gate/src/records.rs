@@ -41,7 +41,7 @@ impl Records<'_> {
 
     /// One request. If its deadline has passed it reads as expired, even before that is recorded.
     pub async fn request(self, id: RequestId) -> Result<Request> {
-        Ok(requests::by_id(&mut *self.0.reader().await?, id).await?.as_of(self.0.clock.now()))
+        Ok(requests::by_id(&mut *self.0.reader().await?, id).await?.seen_at(self.0.clock.now()))
     }
 
     /// The one request or call whose id starts with these hex digits.

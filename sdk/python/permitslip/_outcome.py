@@ -6,12 +6,9 @@ from typing import Any, Self, TypeAlias, TypeVar
 
 from pydantic import TypeAdapter
 
-T = TypeVar("T")
+from . import _native
 
-_OMITTED = {
-    "too_large": "its result is too large to return",
-    "erased": "its result has since been erased",
-}
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -36,17 +33,13 @@ class Done:
 
     def message(self) -> str:
         """What to tell the model."""
-        result = f"Done: {self._omission()}." if self.json is None else self.json
-        return result if self.ran_with is None else f"{result}\n{changed(self.ran_with)}"
+        result = {"Err": self.omitted} if self.json is None else {"Ok": self.json}
+        return _message(done={"result": result, "ran_with": self.ran_with})
 
     def _text(self) -> str:
         if self.json is None:
-            raise LookupError(self._omission())
+            raise LookupError(self.message())
         return self.json
-
-    def _omission(self) -> str:
-        why = _OMITTED.get(self.omitted or "", "its result was not recorded")
-        return f"the tool finished, and {why}"
 
 
 @dataclass(unsafe_hash=True)
@@ -59,7 +52,7 @@ class Refused(Exception):
 
     def message(self) -> str:
         """What to tell the model."""
-        return f"Refused, so nothing was done: {self}"
+        return _message(refused={"code": self.code, "message": self.reason})
 
     def __str__(self) -> str:
         return f"{self.reason} ({self.code})"
@@ -73,7 +66,7 @@ class Failed(Exception):
 
     def message(self) -> str:
         """What to tell the model."""
-        return f"Failed: {self}"
+        return _message(failed=self.error)
 
     def __str__(self) -> str:
         return self.error
@@ -87,13 +80,10 @@ class Unknown(Exception):
 
     def message(self) -> str:
         """What to tell the model."""
-        return f"Unknown: {self}"
+        return _message(unknown=self.call)
 
     def __str__(self) -> str:
-        return (
-            "the tool started and did not report, so it may have had its effect. "
-            f"Do not try it again. A person must check call {self.call}."
-        )
+        return self.message().removeprefix("Unknown: ")
 
 
 Outcome: TypeAlias = Done | Refused | Failed | Unknown
@@ -159,4 +149,8 @@ def outcome_of(ending: dict[str, Any]) -> Outcome:
 
 
 def changed(args: str) -> str:
-    return f"The arguments were changed before the tool ran, to: {args}"
+    return f"{_native.CHANGED} {args}"
+
+
+def _message(**ending: Any) -> str:
+    return _native.message(json.dumps(ending))

@@ -35,12 +35,16 @@ mod native {
         call::{Ask, Permit},
         gate::Gate,
         job::{Bell, Job},
-        protocol::{Calls, Handover, Retries, approval_id, canonical, label, late, within_limit},
+        protocol::{
+            Calls, Handover, Retries, approval_id, canonical, label, late, message, within_limit,
+        },
         verify::{Intent, Keys},
     };
 
     #[pymodule_export]
     const BYTES_PER_TASK: usize = permitslip_gate::protocol::BYTES_PER_TASK;
+    #[pymodule_export]
+    const CHANGED: &str = permitslip_gate::Ending::CHANGED;
     #[pymodule_export]
     const MAX_ERROR: usize = permitslip_gate::Report::MAX_ERROR;
     #[pymodule_export]

@@ -93,6 +93,11 @@ pub fn late(call: &str, number: u32, run_id: String, result: String) -> PyResult
 }
 
 #[pyfunction]
+pub fn message(ending: &str) -> PyResult<String> {
+    Ok(read::<permitslip_gate::Ending>("ending", ending)?.to_string())
+}
+
+#[pyfunction]
 pub fn within_limit(ending: &str) -> PyResult<String> {
     Ok(json::text_of(&protocol::within_limit(read("ending", ending)?)))
 }

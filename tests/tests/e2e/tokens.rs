@@ -60,7 +60,8 @@ async fn a_stolen_token_is_refused_in_another_workflow_and_still_serves_its_own(
     // The thief copies the whole dispatch, with its run id and its step.
     let _worker = rig.worker_with(alter(move |it| match it.provider_id {
         Some(_) => it.clone_from(stolen.get().unwrap()),
-        None => _ = it.token.is_some().then(|| stolen.set(it.clone())),
+        None if it.token.is_some() => _ = stolen.set(it.clone()),
+        None => {}
     }));
     let step = Step::quirky("refund", 9000, Quirk::Busy);
     let run = rig.start(step.clone()).await;

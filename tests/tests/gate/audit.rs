@@ -221,7 +221,8 @@ async fn a_passkeys_or_the_inboxs_proof_of_another_vote_is_located() {
 #[tokio::test]
 async fn a_permit_that_the_policy_does_not_give_is_located() {
     let (desk, _) = busy_desk().await;
-    let forgeries: [(fn(&mut permitslip::core::Grant), &str); 3] = [
+    type Forgery = fn(&mut permitslip::core::Grant);
+    let forgeries: [(Forgery, &str); 3] = [
         (|grant| grant.approval = None, "although the call was neither allowed nor approved"),
         (
             |grant| (grant.approval, grant.not_enforced) = (None, true),

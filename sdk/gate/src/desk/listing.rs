@@ -74,7 +74,7 @@ impl Desk {
             let batch = self.batch(filter, place).await?;
             let is_last = batch.len() < BATCH;
             for (at, row) in batch {
-                let request = Request::read(row)?.as_of(self.now());
+                let request = Request::read(row)?.seen_at(self.now());
                 let id = request.id;
                 let wanted = self.is_wanted(&request, filter.shelf, &words);
                 if scanned == MAX_SCAN || (wanted && page.requests.len() == limit) {

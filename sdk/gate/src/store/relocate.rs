@@ -58,7 +58,8 @@ impl Setup {
         let mut new = to.migrate().await?;
         new.execute(to.dialect().begin).await?;
         let is_empty = head(&mut new).await?.0.size() == 0;
-        if !is_empty && !(interrupted && last_of(&mut old, &mut new).await?) {
+        let is_ours = is_empty || (interrupted && last_of(&mut old, &mut new).await?);
+        if !is_ours {
             return Err(Error::AlreadySetUp(to.name()));
         }
         old.execute("BEGIN IMMEDIATE").await?;
