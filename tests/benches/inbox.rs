@@ -11,7 +11,7 @@ use permitslip::gate::desk::Identity;
 use permitslip::gate::{Ask, Authorized, Event, NoFacts, PolicyFile};
 use permitslip::testing::TestGate;
 use permitslip_inbox::{Inbox, Site};
-use permitslip_tests::Postgres;
+use permitslip_tests::{Postgres, report};
 use serde_json::{Value, json};
 use sqlx::{AnyConnection, Connection, Executor};
 
@@ -49,11 +49,8 @@ async fn main() -> Result<()> {
         }
         let [few, many] =
             times.map(|mut times| times.select_nth_unstable(ROUNDS / 2).1.as_secs_f64() * 1e3);
-        println!(
-            "{name}: {few:.1} ms with 100, {many:.1} ms with 100,000: {:.2}x (at most 2x)",
-            many / few
-        );
-        ensure!(many <= 2.0 * few, "the page slows down with the number of requests");
+        let measure = format!("{name}: first page while 100,000 wait / while 100 do");
+        report(&measure, many, few, "ms", Some("at most 2x"));
     }
     Ok(())
 }

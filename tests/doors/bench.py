@@ -12,7 +12,7 @@ import logging
 import os
 import subprocess
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
 from statistics import median
@@ -20,12 +20,19 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from door import Door, names
+from measure import report
 from stage import BINARIES, POLICY, ROOT, Bank, Stage
 
 SIZES = (200, 200_000)
 """The arguments' bytes."""
 
 WARM_UP = 3
+
+ROUND = 0.1
+"""In seconds."""
+
+GOALS = {"function": "at most 1.25x", "coroutine": "at most 1.25x"}
+"""The other doors' times are mostly their framework's."""
 
 Timer = Callable[[int, dict[str, Any]], float]
 """Makes so many calls with these arguments, and gives the seconds that they took."""
@@ -67,17 +74,17 @@ def rust_timer(rust: "subprocess.Popen[str]") -> Timer:
     return timer
 
 
-def compare(ours: Timer, rust: Timer, size: int, rounds: int, seconds: float) -> dict[str, float]:
+def compare(ours: Timer, rust: Timer, size: int, rounds: int) -> tuple[float, float]:
     args = arguments(size)
     slowest = max(min(timer(1, args) for _ in range(WARM_UP)) for timer in (ours, rust))
-    count = max(1, round(seconds / slowest))
-    pairs = [(ours(count, args), rust(count, args)) for _ in range(rounds)]
-    door_ms, rust_ms = (1000 * median(side) / count for side in zip(*pairs, strict=True))
-    ratio = median(door / native for door, native in pairs)
-    return {"calls": count * rounds, "ms": door_ms, "rust_ms": rust_ms, "ratio": ratio}
+    count = max(1, round(ROUND / slowest))
+    door, native = zip(
+        *((ours(count, args), rust(count, args)) for _ in range(rounds)), strict=True
+    )
+    return median(door) / count, median(native) / count
 
 
-def measure(name: str, folder: Path, rounds: int, seconds: float) -> Iterator[dict[str, Any]]:
+def measure(name: str, folder: Path, rounds: int) -> None:
     driver = importlib.import_module(f"drivers.{name}").Driver
     if not driver.is_timed:
         return
@@ -91,35 +98,23 @@ def measure(name: str, folder: Path, rounds: int, seconds: float) -> Iterator[di
         subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as rust,
     ):
         for size in SIZES:
-            figures = compare(door_timer(door), rust_timer(rust), size, rounds, seconds)
-            yield {"door": name, "bytes": size, **figures}
+            times = compare(door_timer(door), rust_timer(rust), size, rounds)
+            report(f"`{name}`, {size:,} bytes / Rust", *times, GOALS.get(name))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("doors", nargs="*", help=f"some of {', '.join(names())}; all by default")
-    parser.add_argument("--json", action="store_true", help="print one JSON object")
     parser.add_argument("--rounds", type=int, default=21)
-    parser.add_argument("--seconds", type=float, default=0.1, help="the length of a round")
     options = parser.parse_args()
     if unknown := set(options.doors).difference(names()):
         parser.error(f"there is no door named {', '.join(sorted(unknown))}")
-    if not options.json:
-        print(
-            f"On the build in {BINARIES}\n{'door':20}{'bytes':>8}{'ms':>10}{'Rust':>10}{'ratio':>8}"
-        )
     logging.disable(logging.WARNING)
-    rows = []
     # The system's temporary folder may be in memory, where nothing is durable.
     with TemporaryDirectory(dir=ROOT / "target", ignore_cleanup_errors=True) as folder:
         os.environ["XDG_DATA_HOME"] = os.environ["PERMITSLIP_TEST_DISK"] = folder
         for name in options.doors or names():
-            for row in measure(name, Path(folder), options.rounds, options.seconds):
-                rows.append(row)
-                if not options.json:
-                    print("{door:20}{bytes:8}{ms:10.2f}{rust_ms:10.2f}{ratio:8.2f}".format(**row))
-    if options.json:
-        print(json.dumps({"binaries": str(BINARIES), "rows": rows}))
+            measure(name, Path(folder), options.rounds)
 
 
 if __name__ == "__main__":

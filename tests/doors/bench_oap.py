@@ -28,9 +28,13 @@ import aport_guardrails
 
 import peers
 from door import AGENT
-from stage import BINARIES, ROOT, Stage
+from measure import report
+from stage import ROOT, Stage
 
 PACK, SIZES = "data.file.write.v1", (200, 200_000)
+
+CALLS = 20
+"""In a round, permitslip makes so many calls, and APort one."""
 
 POLICY = f"""
 [agents.{AGENT}]
@@ -131,40 +135,33 @@ def seconds(call: Call, count: int, args: dict[str, Any]) -> float:
     return (time.perf_counter() - start) / count
 
 
-def measure(ours: Call, theirs: Call, size: int, rounds: int, calls: int) -> dict[str, float]:
+def measure(ours: Call, theirs: Call, size: int, rounds: int) -> tuple[float, float]:
     args = {"content": "", "file_path": "/srv/app/notes.txt"}
     args["content"] = "x" * (size - len(json.dumps(args, separators=(",", ":"))))
     ours(args)
-    pairs = [(seconds(ours, calls, args), seconds(theirs, 1, args)) for _ in range(rounds)]
-    ms, aport_ms = (1000 * median(side) for side in zip(*pairs, strict=True))
-    return {"ms": ms, "aport_ms": aport_ms, "times": median(b / a for a, b in pairs)}
+    pairs = [(seconds(ours, CALLS, args), seconds(theirs, 1, args)) for _ in range(rounds)]
+    return median(pair[0] for pair in pairs), median(pair[1] for pair in pairs)
 
 
 def main() -> None:
-    doors = {door.__name__: door for door in (http_gate, oap_api, hook, mcp)}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--door", action="append", choices=doors, help="all by default")
-    parser.add_argument("--json", action="store_true", help="print a JSON object for each row")
     parser.add_argument("--rounds", type=int, default=11)
-    parser.add_argument(
-        "--calls", type=int, default=20, help="permitslip's in a round; APort has 1"
-    )
-    options = parser.parse_args()
-    line = "{door:12}{bytes:8}{ms:10.2f}{aport_ms:10.1f}{times:15.1f}"
-    if not options.json:
-        print(
-            f"On the build in {BINARIES}\ndoor           bytes        ms  APort ms  times as fast"
-        )
-    for name in options.door or doors:
+    rounds = parser.parse_args().rounds
+    twenty_times = "at most 0.05x"
+    for name, door, goal in [
+        ("HTTP gate", http_gate, twenty_times),
+        ("Hook", hook, twenty_times),
+        ("OAP's verify API", oap_api, None),
+        ("MCP proxy", mcp, None),
+    ]:
         # The system's temporary folder may be in memory, where nothing is durable.
         with TemporaryDirectory(dir=ROOT / "target") as folder:
             stage = Stage(Path(folder), POLICY)
             theirs = aport(stage)
-            with doors[name](stage) as ours:
+            with door(stage) as ours:
                 for size in SIZES:
-                    figures = measure(ours, theirs, size, options.rounds, options.calls)
-                    row = {"door": name, "bytes": size, **figures}
-                    print(json.dumps(row) if options.json else line.format(**row), flush=True)
+                    times = measure(ours, theirs, size, rounds)
+                    report(f"{name}, {size:,} bytes / APort", *times, goal)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""The benchmark runs. Its figures are no test's business."""
+"""The benchmarks run. Their figures are no test's business."""
 
 import json
 import subprocess
@@ -6,8 +6,17 @@ import sys
 from pathlib import Path
 
 
-def test_the_benchmark_gives_a_row_for_each_door_and_size() -> None:
-    command = [sys.executable, Path(__file__).with_name("bench.py"), "--json", "--rounds=1"]
-    rows = json.loads(subprocess.check_output([*command, "function", "temporal"]))["rows"]
-    sizes = [(door, size) for door in ("function", "temporal") for size in (200, 200_000)]
-    assert [(row["door"], row["bytes"]) for row in rows] == sizes
+def measures(script: str, *args: str) -> list[str]:
+    command = [sys.executable, Path(__file__).with_name(script), "--rounds=1", *args]
+    return [json.loads(row)["measure"] for row in subprocess.check_output(command).splitlines()]
+
+
+def test_each_door_is_timed_beside_rust_at_both_sizes() -> None:
+    doors, sizes = ("function", "temporal"), ("200", "200,000")
+    expected = [f"`{door}`, {size} bytes / Rust" for door in doors for size in sizes]
+    assert measures("bench.py", *doors) == expected
+
+
+def test_four_doors_are_timed_beside_aport_at_both_sizes() -> None:
+    sizes = [measure.split(", ")[1] for measure in measures("bench_oap.py")]
+    assert sizes == ["200 bytes / APort", "200,000 bytes / APort"] * 4

@@ -287,9 +287,3 @@ def test_schemathesis_finds_no_fault(stage: Stage, url: str) -> None:
     subprocess.run([*command, *options, *key], cwd=stage.folder, env=os.environ | hooks, check=True)
     denials = [peers.PERMITSLIP, "--json", "ledger", "list", "--kind", "denial"]
     assert subprocess.check_output(denials, cwd=stage.folder).count(b"\n") > 20
-
-
-def test_the_benchmark_runs() -> None:
-    command = [sys.executable, ROOT / "tests/doors/bench_oap.py", "--json"]
-    rows = subprocess.check_output([*command, "--rounds", "1", "--calls", "1"]).splitlines()
-    assert [json.loads(row)["bytes"] for row in rows] == [200, 200_000] * 4

@@ -1,12 +1,11 @@
 //! What a decision costs beside the Ed25519 signature that follows it.
 //!
 //! Each pack decides the base call of its cases, which passes every rule. Each matcher finds the
-//! last entry of a list of 10 and of 10,000. The run fails if a pack costs more than a signature.
+//! last entry of a list of 10 and of 10,000. `tests/compare` reads the results.
 
 #![allow(clippy::expect_used, clippy::indexing_slicing, clippy::unwrap_used)]
 
 use std::hint::black_box;
-use std::process::ExitCode;
 use std::time::Instant;
 
 use ed25519_dalek::{Signer, SigningKey};
@@ -30,20 +29,28 @@ const MATCHERS: [(&str, &str, &str); 8] = [
     ("server_listed(it, limits.list)", "https://mcp.test/#", "https://mcp.test/#/issues"),
 ];
 
-fn main() -> ExitCode {
-    println!("| Pack | µs | Signatures |\n|---|--:|--:|");
-    let mut dearest = 0f64;
+fn main() {
+    let mut packs = Vec::new();
     for (id, text) in permitslip_policies::PACKS {
         let path = format!("{}/../../policies/cases/{id}.toml", env!("CARGO_MANIFEST_DIR"));
         let cases: Value = toml::from_str(&std::fs::read_to_string(path).unwrap()).unwrap();
         let policy =
             ToolPolicy::new("tool", Binding::default(), Some(toml::from_str(text).unwrap()));
-        let (micros, ratio) = measure(&policy.unwrap(), &cases["base"]);
-        println!("| `{id}` | {micros:.1} | {ratio:.2} |");
-        dearest = dearest.max(ratio);
+        packs.push((measure(&policy.unwrap(), &cases["base"]), id));
+    }
+    packs.sort_by(|((a, _), _), ((b, _), _)| a.total_cmp(b));
+    for (rank, place) in
+        [("Cheapest", 0), ("Median", packs.len() / 2), ("Dearest", packs.len() - 1)]
+    {
+        let ((decision, signature), id) = packs[place];
+        report(
+            &format!("{rank} pack, `{id}` / a signature"),
+            decision,
+            signature,
+            Some("at most 1x"),
+        );
     }
 
-    println!("\n| Condition | Signatures, 10 entries | 10,000 entries |\n|---|--:|--:|");
     for (condition, entry, value) in MATCHERS {
         let binding =
             Binding { deny_when: Some(format!("not ({condition})")), ..Binding::default() };
@@ -51,15 +58,21 @@ fn main() -> ExitCode {
         let [short, long] = [10, 10_000].map(|count| {
             let list: Vec<_> = (1..=count).map(|n| entry.replace('#', &n.to_string())).collect();
             let it = value.replace('#', &count.to_string());
-            measure(&policy, &json!({ "limits": { "list": list }, "args": { "it": it } })).1
+            measure(&policy, &json!({ "limits": { "list": list }, "args": { "it": it } })).0
         });
-        println!("| `{condition}` | {short:.3} | {long:.3} |");
+        report(&format!("`{condition}`, 10,000 entries / 10"), long, short, None);
     }
-    ExitCode::from(u8::from(dearest > 1.0))
 }
 
-/// Medians of a decision's microseconds and of its ratio to a signature. The two take turns, so
-/// other work on the machine slows both alike.
+fn report(measure: &str, ours: f64, peer: f64, goal: Option<&str>) {
+    println!(
+        "{}",
+        json!({ "measure": measure, "ours": ours, "peer": peer, "unit": "µs", "goal": goal })
+    );
+}
+
+/// The median microseconds of a decision and of a signature. The two take turns, so other work on
+/// the machine slows both alike.
 fn measure(policy: &ToolPolicy, call: &Value) -> (f64, f64) {
     let passport = json!({
         "agent_id": "bot", "status": "active", "assurance_level": policy.min_assurance(),
@@ -84,10 +97,10 @@ fn measure(policy: &ToolPolicy, call: &Value) -> (f64, f64) {
     assert_eq!(first.verdict, Verdict::Allow, "{}", first.message);
     let round = |_| {
         let decision = micros(|| decide(black_box(&input), &usage));
-        (decision, decision / micros(|| key.sign(black_box(&[0; 32]))))
+        (decision, micros(|| key.sign(black_box(&[0; 32]))))
     };
-    let (times, ratios) = (0..ROUNDS).map(round).unzip();
-    (median(times), median(ratios))
+    let (decisions, signatures) = (0..ROUNDS).map(round).unzip();
+    (median(decisions), median(signatures))
 }
 
 fn micros<T>(work: impl Fn() -> T) -> f64 {
