@@ -39,8 +39,10 @@ pub(super) struct Dialect {
 }
 
 const SQLITE: Dialect = Dialect {
+    // Calls touch index pages at random. A larger cache and log read and copy each less often.
     prepare: "PRAGMA busy_timeout = 30000; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; \
-              PRAGMA fullfsync = ON; PRAGMA secure_delete = ON",
+              PRAGMA fullfsync = ON; PRAGMA secure_delete = ON; PRAGMA temp_store = MEMORY; \
+              PRAGMA cache_size = -32768; PRAGMA wal_autocheckpoint = 8192",
     has_table: "SELECT count(*) FROM sqlite_schema WHERE name = $1",
     begin_migration: "BEGIN IMMEDIATE",
     begin: "BEGIN IMMEDIATE; SELECT state, changed FROM head",
