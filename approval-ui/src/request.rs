@@ -82,7 +82,7 @@ fn outcome(request: &Request, ending: Option<&Ending>) -> Option<Outcome> {
     let (title, text, tone) = match (request.closed()?, ending) {
         (Closed::Approved | Closed::Void, Some(ending)) => return Some(Outcome::of(ending)),
         (Closed::Approved, None) => {
-            ("Approved", "A worker will run the call. Its outcome will show here.", "good")
+            ("Approved", "The agent may go ahead. The outcome will show here.", "good")
         }
         (Closed::Rejected, Some(Ending::Refused(why))) => {
             let text = format!("{} It did not run.", text::sentence_case(&why.message));

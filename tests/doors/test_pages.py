@@ -84,7 +84,7 @@ def test_both_hooks(tmp_path: Path) -> None:
     assert [code(hook, name, "Bash", command=it, timeout=120000) for it in commands] == [0, 2, 2]
     assert len(stage.pending()) == 1
     assert [
-        code(hook, name, "Write", file_path=it, content="") for it in ("/work/app/a", "/a")
+        code(hook, name, "Write", file_path=it, content="") for it in ("/srv/app/a", "/a")
     ] == [0, 2]
     stage.revise(
         stage.policy.read_text(),

@@ -133,7 +133,9 @@ fn report(request: &Request, active: &Active, voter: &str, now: Time, out: Outpu
     out.line(&format!("The {kind} of {voter} is recorded, and counts even if Temporal is down."))?;
     match request.closed() {
         Some(Closed::Approved) => {
-            out.line("The request is approved. A worker will check the call again, then run it.")?;
+            out.line(
+                "The request is approved. The gate will check the call again, then let it run.",
+            )?;
             out.line(&format!("`permitslip show {id}` gives the outcome."))
         }
         Some(_) => out.line("The tool will not run, and the model gets your reason."),

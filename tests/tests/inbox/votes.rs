@@ -183,7 +183,7 @@ async fn a_vote_is_confirmed_while_temporal_is_down_and_takes_effect_when_it_ret
 
     temporal.stop();
     lead.approves(&request).await;
-    lead.sees("A worker will run the call").await;
+    lead.sees("The agent may go ahead").await;
     assert_eq!((rig.state(&request).await, rig.bank().starts()), (Some(Closed::Approved), 0));
 
     temporal.restart().await.unwrap();
