@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use futures::StreamExt;
 use permitslip::core::{CastVote, Choice, RequestId};
-use permitslip::gate::{Request, Result};
+use permitslip::gate::{Error, Request, Result};
 use permitslip::protocol::SIGNAL;
 use permitslip_tests::Rig;
 use serde_json::json;
@@ -48,12 +48,14 @@ impl Approvers<'_> {
         if wish == "edit" {
             (args["cents"], args["note"]["vote"]) = (json!(4321), json!("approve"));
             self.journal.note(json!({ "edit": args }));
-            self.rig
-                .gate
-                .amend(request.id, &args.to_string(), &self.editor(request).await?)
-                .await?;
-            self.journal.tally("requests edited");
-        } else if wish != "ignore" {
+            let editor = self.editor(request).await?;
+            let edited = self.rig.gate.amend(request.id, &args.to_string(), &editor).await;
+            // An edit past the user's cap is denied, and leaves the request waiting for votes.
+            if !matches!(edited, Err(Error::Refused(_))) {
+                return edited.map(|_| self.journal.tally("requests edited"));
+            }
+        }
+        if wish != "ignore" {
             let choice = if wish == "reject" { Choice::Reject } else { Choice::Approve };
             for approver in 0..request.rule().quorum {
                 let vote = self.sign(request, approver, choice).await?;
