@@ -38,7 +38,7 @@ pub enum Command {
 impl Command {
     pub async fn run(self, out: Output) -> Result<ExitCode> {
         let gate = project::gate().await?;
-        let admin = |reason: &str| anyhow::Ok(gate.admin(&project::actor()?).because(reason));
+        let admin = |reason: &str| project::admin(&gate, reason);
         match self {
             Self::Add { name, agents, reason } => {
                 let secret = admin(&reason)?.add_api_key(&name, &agents).await?;

@@ -141,7 +141,7 @@ impl Add {
                 approver.groups.push(group.trim().into());
             }
         }
-        gate.admin(&project::actor()?).because(&self.reason).set_approver(approver.clone()).await?;
+        project::admin(gate, &self.reason)?.set_approver(approver.clone()).await?;
         Ok(approver)
     }
 }
@@ -165,7 +165,7 @@ impl Remove {
         let (gate, name) = (project::gate().await?, &self.name);
         let known = gate.records().active().await?.authority().approver(name).cloned();
         let mut approver = known.with_context(|| format!("{name:?} is not an approver"))?;
-        let admin = gate.admin(&project::actor()?).because(&self.reason);
+        let admin = project::admin(&gate, &self.reason)?;
         if self.key.is_empty() && self.group.is_empty() {
             admin.remove_approver(name).await?;
             return match out.json {

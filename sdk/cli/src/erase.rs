@@ -46,7 +46,7 @@ impl Command {
             Which { before: Some(time), .. } => Erase::Before(time),
             _ => bail!("give --call, --user or --before"),
         };
-        let admin = gate.admin(&project::actor()?).because(&self.reason);
+        let admin = project::admin(&gate, &self.reason)?;
         if self.dry_run {
             let calls = admin.erasable(&which).await?;
             match out.json {

@@ -43,7 +43,7 @@ pub struct New {
 impl Command {
     pub async fn run(self, out: Output) -> Result<ExitCode> {
         let gate = project::gate().await?;
-        let admin = |reason: &str| anyhow::Ok(gate.admin(&project::actor()?).because(reason));
+        let admin = |reason: &str| project::admin(&gate, reason);
         let key = match &self {
             Self::Rotate(New { role, reason }) => admin(reason)?.rotate(*role).await?,
             Self::Add(New { role, reason }) => admin(reason)?.add_key(*role).await?,

@@ -56,7 +56,7 @@ impl Command {
 impl Scope {
     async fn set(self, frozen: bool, out: Output) -> Result<()> {
         let gate = project::gate().await?;
-        let admin = gate.admin(&project::actor()?).because(&self.reason);
+        let admin = project::admin(&gate, &self.reason)?;
         admin.set_frozen(self.tool.as_deref(), frozen).await?;
         let active = gate.records().active().await?;
         if out.json {

@@ -72,7 +72,7 @@ impl Command {
         match self {
             Self::Issue { file, reason } => {
                 let (passport, gate) = (read(&file)?, project::gate().await?);
-                gate.admin(&project::actor()?).because(&reason).issue(&passport).await?;
+                project::admin(&gate, &reason)?.issue(&passport).await?;
                 report(&gate, passport.agent(), out).await
             }
             Self::Show { agent, signed } => show(&agent, signed, out).await,
@@ -102,10 +102,7 @@ impl Hold {
         if status == Status::Revoked && prompt::is_attended() {
             prompt::confirm("Nothing undoes a revocation. Revoke this agent?")?;
         }
-        gate.admin(&project::actor()?)
-            .because(&self.reason)
-            .set_status(&self.agent, status)
-            .await?;
+        project::admin(&gate, &self.reason)?.set_status(&self.agent, status).await?;
         report(&gate, &self.agent, out).await
     }
 }

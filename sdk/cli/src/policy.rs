@@ -65,7 +65,7 @@ impl Command {
 impl Apply {
     async fn run(self, out: Output) -> Result<()> {
         let (file, gate) = (PolicyFile::load(&self.file)?, project::gate().await?);
-        let admin = gate.admin(&project::actor()?).because(&self.reason);
+        let admin = project::admin(&gate, &self.reason)?;
         let mut plan = admin.plan(&file).await?;
         announce(&plan, &file);
         if !self.dry_run {

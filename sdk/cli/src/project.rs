@@ -4,7 +4,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use permitslip_gate::{Gate, Setup};
+use permitslip_gate::{Admin, Gate, Setup};
 use permitslip_http::Door;
 
 /// The policy file that commands read unless they are given another.
@@ -27,6 +27,11 @@ pub fn actor() -> Result<String> {
         Some(name) => Ok(name),
         None => whoami::username().context("this account has no name; set PERMITSLIP_ACTOR"),
     }
+}
+
+/// Makes changes in that name, with this reason for the ledger.
+pub fn admin<'a>(gate: &'a Gate, reason: &str) -> Result<Admin<'a>> {
+    Ok(gate.admin(&actor()?).because(reason))
 }
 
 /// The option of every command that takes calls from outside Temporal.
