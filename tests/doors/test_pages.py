@@ -83,9 +83,10 @@ def test_both_hooks(tmp_path: Path) -> None:
     commands = ["git status", "git status; rm x", "git push origin main"]
     assert [code(hook, name, "Bash", command=it, timeout=120000) for it in commands] == [0, 2, 2]
     assert len(stage.pending()) == 1
-    assert [
-        code(hook, name, "Write", file_path=it, content="") for it in ("/srv/app/a", "/a")
-    ] == [0, 2]
+    assert [code(hook, name, "Write", file_path=it, content="") for it in ("/srv/app/a", "/a")] == [
+        0,
+        2,
+    ]
     stage.revise(
         stage.policy.read_text(),
         stage.policy.read_text().replace("claude-code", "cursor").replace("Bash", "Shell"),
