@@ -7,7 +7,7 @@ use serde_json::json;
 use crate::runner::Folder;
 use crate::site::{POLICY, Site};
 
-const MIB: usize = 1 << 20;
+pub const MIB: usize = 1 << 20;
 
 /// Processor time, unlike the time on the wall, does not grow with the machine's load.
 const CAPS: &str = r#"ulimit -d 1048576; ulimit -t 20; exec "$0" "$@" 2>&1"#;
@@ -15,13 +15,23 @@ const CAPS: &str = r#"ulimit -d 1048576; ulimit -t 20; exec "$0" "$@" 2>&1"#;
 const ALLOWED: &str = "oap.allowed";
 const OUT_OF_STEPS: &str = "limit of 5000000 steps";
 
-/// Expects the command to end by itself, and to say this in few words.
-#[track_caller]
-fn says(folder: &Folder, args: &[&str], expected: &str) {
+pub fn capped(folder: &Folder, args: &[&str]) -> Command {
     let mut command = Command::new("/bin/sh");
     command.args(["-c", CAPS, env!("CARGO_BIN_EXE_permitslip")]).args(args);
     command.current_dir(folder.path()).env_clear().env("USER", "operator");
-    let output = command.env("TOKIO_WORKER_THREADS", "2").env("RAYON_NUM_THREADS", "2").output();
+    command.env("TOKIO_WORKER_THREADS", "2").env("RAYON_NUM_THREADS", "2");
+    command
+}
+
+#[track_caller]
+fn says(folder: &Folder, args: &[&str], expected: &str) {
+    ends_saying(&mut capped(folder, args), expected);
+}
+
+/// Expects the command to end by itself, and to say this in few words.
+#[track_caller]
+pub fn ends_saying(command: &mut Command, expected: &str) {
+    let output = command.output();
     let (status, said) = output.map(|it| (it.status, String::from_utf8(it.stdout))).unwrap();
     let said = said.unwrap();
     assert!(status.code().is_some_and(|code| code <= 4), "{status}: {said:.2000}");
@@ -49,7 +59,7 @@ fn with_list(condition: &str, entries: impl Iterator<Item = String>) -> String {
     format!("deny_when = '{condition}'\n[agents.a]\ntools = ['t']\nlimits.list = {entries}\n")
 }
 
-fn padded(text: &str, size: usize) -> String {
+pub fn padded(text: &str, size: usize) -> String {
     format!("{text}{}", " ".repeat(size - text.len()))
 }
 
@@ -136,6 +146,16 @@ fn a_decision_takes_five_million_steps_of_any_kind() {
     decides("deny_when = 'any(a in list, has(object[name]))'", &args, OUT_OF_STEPS);
     let globs = json!({ "list": (0..1000).map(|it| format!("*x{it}*")).collect::<Vec<_>>() });
     decides(r#"deny_when = 'any(a in list, globbed("y", list))'"#, globs, OUT_OF_STEPS);
+    let explosive = r#"deny_when = 'matches(x, "a[ab]{2000}c")'"#;
+    decides(explosive, json!({ "x": "ab".repeat(500) }), ALLOWED);
+    decides(explosive, json!({ "x": "ab".repeat(500_000) }), OUT_OF_STEPS);
+    let copies = |list| format!("len([{}]) < 1", vec![list; 100].join(","));
+    let objects = json!({ "list": vec![json!({ "": 0 }); 140_000] });
+    decides(&format!("deny_when = '{}'", copies("list")), objects, OUT_OF_STEPS);
+    let entries = || (0..200_000).map(|it| format!("e{it}"));
+    decides(&with_list(&copies("limits.list"), entries()), "{}", OUT_OF_STEPS);
+    let compared = with_list("any(a in list, limits.list != limits.list)", entries());
+    decides(&compared, &args, OUT_OF_STEPS);
 }
 
 #[test]

@@ -8,6 +8,8 @@ mod args;
 mod audit;
 mod author;
 mod calls;
+#[cfg(target_os = "linux")]
+mod door_limits;
 mod init;
 mod ledger;
 #[cfg(target_os = "linux")]

@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use crate::site::{POLICY, Site};
 
-struct Server(Child);
+pub struct Server(pub Child);
 
 impl Drop for Server {
     fn drop(&mut self) {

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::cell::Cell;
 
 use rust_decimal::Decimal;
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 use super::functions::Given;
 use super::tree::{Comparison, Expr, Fold, Kind, Node, Operator, Root};
@@ -18,6 +18,9 @@ const MAX_STEPS: usize = 5_000_000;
 
 /// What it costs to compile one glob of a list that comes with the call.
 const GLOB_STEPS: usize = 200;
+
+/// What it costs to copy an object, however small.
+const OBJECT_STEPS: usize = 8;
 
 /// All that rules can read.
 pub(crate) struct World<'a> {
@@ -98,14 +101,18 @@ impl<'a> Scope<'a> {
                 Val::Number(compute(*operator, self.number(left)?, self.number(right)?, expr)?)
             }
             Node::Fold(fold, pair) => self.fold(*fold, pair)?,
-            Node::Matches(text, regex) => match self.weighed(text, Kind::Text)? {
-                Val::Text(text) => regex.is_match(&text).into(),
+            Node::Matches(text, pattern) => match self.value(text)? {
+                Val::Text(text) => {
+                    self.world.spend((text.len() / 16).saturating_mul(pattern.passes))?;
+                    pattern.regex.is_match(&text).into()
+                }
                 other => return Err(mismatch(text, &other, Kind::Text)),
             },
             Node::Call(function, parts) => {
                 let mut values = [Val::Absent, Val::Absent];
                 for ((value, part), kind) in values.iter_mut().zip(parts).zip(function.takes) {
-                    *value = self.weighed(part, *kind)?;
+                    let read = if function.looks_up() { Self::indexed } else { Self::weighed };
+                    *value = read(self, part, *kind)?;
                 }
                 let result = (function.run)(&Given { world: self.world, values });
                 result.map_err(|fault| format!("in `{}`, {fault}", expr.text()))?
@@ -134,20 +141,32 @@ impl<'a> Scope<'a> {
 
     /// A present value of `kind`, paid for by its size, since the caller will go through it.
     fn weighed(self, expr: &'a Expr, kind: Kind) -> Result<Val<'a>, Fault> {
-        let value = self.value(expr)?;
-        if !value.kind().is_some_and(|found| found.fits(kind)) {
-            return Err(mismatch(expr, &value, kind));
-        }
+        let value = self.of_kind(expr, kind)?;
         self.pay_for(&value).map(|()| value)
+    }
+
+    /// The same, for a caller that does not go through a list that has an index.
+    fn indexed(self, expr: &'a Expr, kind: Kind) -> Result<Val<'a>, Fault> {
+        let value = self.of_kind(expr, kind)?;
+        match &value {
+            Val::List(items, own) if self.world.index(items, *own).is_some() => Ok(value),
+            _ => self.pay_for(&value).map(|()| value),
+        }
+    }
+
+    fn of_kind(self, expr: &'a Expr, kind: Kind) -> Result<Val<'a>, Fault> {
+        let value = self.value(expr)?;
+        match value.kind() {
+            Some(found) if found.fits(kind) => Ok(value),
+            _ => Err(mismatch(expr, &value, kind)),
+        }
     }
 
     fn pay_for(self, value: &Val<'a>) -> Result<(), Fault> {
         self.world.spend(match value {
             Val::Text(text) => text.len() / 16,
-            Val::List(items, own) if self.world.index(items, *own).is_none() => {
-                items.iter().map(weight).sum()
-            }
-            Val::Object(members) => members.values().map(weight).sum(),
+            Val::List(items, _) => items.iter().map(weight).sum(),
+            Val::Object(members) => weight_of_members(members),
             _ => 0,
         })
     }
@@ -226,7 +245,7 @@ impl<'a> Scope<'a> {
         [text, list]: &'a [Expr; 2],
         whole: &Expr,
     ) -> Result<bool, Fault> {
-        let found = match (self.weighed(text, Kind::Text)?, self.weighed(list, Kind::List)?) {
+        let found = match (self.weighed(text, Kind::Text)?, self.indexed(list, Kind::List)?) {
             (Val::Text(text), Val::List(items, own)) => match self.world.index(&items, own) {
                 Some(index) => index.test(matcher, &items).and_then(|test| test(&text)),
                 None => {
@@ -261,7 +280,7 @@ impl<'a> Scope<'a> {
 
     fn among(self, item: &'a Expr, list: &'a Expr) -> Result<bool, Fault> {
         let value = self.weighed(item, Kind::Any)?;
-        let (items, own) = match self.weighed(list, Kind::List)? {
+        let (items, own) = match self.indexed(list, Kind::List)? {
             Val::List(items, own) => (items, own),
             other => return Err(mismatch(list, &other, Kind::List)),
         };
@@ -319,9 +338,13 @@ fn weight(value: &Value) -> usize {
     1 + match value {
         Value::String(text) => text.len() / 16,
         Value::Array(items) => items.iter().map(weight).sum(),
-        Value::Object(members) => members.iter().map(|(key, it)| key.len() / 16 + weight(it)).sum(),
+        Value::Object(members) => weight_of_members(members),
         _ => 0,
     }
+}
+
+fn weight_of_members(members: &Map<String, Value>) -> usize {
+    members.iter().fold(OBJECT_STEPS, |sum, (key, it)| sum + key.len() / 16 + weight(it))
 }
 
 fn mismatch(expr: &Expr, found: &Val, needed: Kind) -> Fault {

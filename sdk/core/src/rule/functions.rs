@@ -91,6 +91,13 @@ pub(super) static FUNCTIONS: &[Function] = &[
     function("words", &[Text], Number, |it| Ok(it.text(0)?.split_whitespace().count().into())),
 ];
 
+impl Function {
+    /// Whether a long list costs it no more than a short one, given the list's index.
+    pub(super) fn looks_up(&self) -> bool {
+        matches!(self.name, "entry" | "len")
+    }
+}
+
 fn command_line<'a>(it: &Given<'a>) -> Result<Val<'a>, Fault> {
     let mut line = it.text(0)?.to_owned();
     for word in it.list()?.iter() {

@@ -7,6 +7,7 @@ mod eval;
 mod functions;
 mod lex;
 mod parse;
+mod pattern;
 mod reads;
 mod template;
 mod tree;

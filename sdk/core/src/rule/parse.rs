@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use regex::RegexBuilder;
 use rust_decimal::Decimal;
 use serde_json::Value;
 
 use super::SyntaxError;
 use super::functions::{FORMS, FUNCTIONS};
 use super::lex::{Token, tokens};
+use super::pattern::Pattern;
 use super::tree::{Comparison, Expr, Fold, Kind, Node, Operator, Root};
 use crate::did_you_mean;
 use crate::matchers::Matcher;
@@ -216,8 +216,7 @@ impl<'a> Parser<'a> {
                 let bad = |message| SyntaxError::new(pattern.span.clone(), message);
                 let literal =
                     pattern.literal().ok_or_else(|| bad("write the pattern in quotes".into()))?;
-                let regex = RegexBuilder::new(literal).size_limit(1 << 20).build();
-                Node::Matches(text.into(), regex.map_err(|error| bad(error.to_string()))?)
+                Node::Matches(text.into(), Pattern::new(literal).map_err(bad)?)
             }
             _ => {
                 let function =

@@ -3,11 +3,11 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use regex::Regex;
 use rust_decimal::Decimal;
 use serde_json::Value;
 
 use super::functions::Function;
+use super::pattern::Pattern;
 use crate::matchers::{Index, Matcher};
 
 /// An expression, with the text it was read from.
@@ -45,7 +45,7 @@ pub(crate) enum Node {
     Arithmetic(Operator, Box<[Expr; 2]>),
     /// A list, and what to compute for each item.
     Fold(Fold, Box<[Expr; 2]>),
-    Matches(Box<Expr>, Regex),
+    Matches(Box<Expr>, Pattern),
     /// A text and a list.
     Match(Matcher, Box<[Expr; 2]>),
     Call(&'static Function, Vec<Expr>),
