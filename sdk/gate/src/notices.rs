@@ -81,7 +81,7 @@ impl Gate {
     pub async fn route_notices(&self, routes: Vec<Route>) -> Infallible {
         let routes = Arc::new(routes);
         loop {
-            let posted = self.store.posted.notified();
+            let posted = self.store.bell.rung();
             match self.route_due(&routes).await {
                 Ok(true) => {}
                 Ok(false) => _ = tokio::time::timeout(POLL, posted).await,

@@ -10,7 +10,7 @@ use crate::keyring::random;
 use crate::store::{self, Tx};
 use crate::{Gate, Result};
 
-/// How often to look for letters that other processes wrote.
+/// How often to look for letters that have come due, or that no bell told of.
 const POLL: Duration = Duration::from_millis(100);
 
 /// How long one try may take. Until then no other courier takes the letter.
@@ -51,7 +51,7 @@ impl Gate {
     /// Delivers a channel's letters for as long as it is polled. Any number of processes may do so.
     pub async fn deliver(&self, courier: &impl Courier) -> Infallible {
         loop {
-            let posted = self.store.posted.notified();
+            let posted = self.store.bell.rung();
             match self.deliver_due(courier).await {
                 Ok(0) => _ = tokio::time::timeout(POLL, posted).await,
                 Ok(_) => {}

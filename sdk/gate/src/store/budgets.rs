@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use sqlx::AnyConnection;
 
 use super::calls::CallRow;
-use super::rows::{self, Cell};
+use super::rows::{Cell, Script};
 use super::{Tx, parsed};
 use crate::Result;
 
@@ -60,14 +60,14 @@ impl Totals {
         Ok(totals.fold(Decimal::ZERO, |sum, (_, total)| sum.saturating_add(*total)))
     }
 
-    pub async fn flush(&mut self, db: &mut AnyConnection) -> Result<()> {
+    pub fn flush(&mut self, script: &mut Script) {
         let row = |(counter, bucket): (Digest, i64)| {
             let total = Cell::Text(self.totals.get(&(counter, bucket)).map(Decimal::to_string));
             [Cell::text(counter.to_string()), Cell::number(bucket), total]
         };
         let changed = std::mem::take(&mut self.changed).into_iter().map(row).collect();
         let conflict = "ON CONFLICT (counter, bucket) DO UPDATE SET total = excluded.total";
-        rows::insert(db, "budgets", conflict, changed).await
+        script.insert("budgets", conflict, changed);
     }
 
     /// Makes a counter's buckets known, from `first` on. A known one is newer than the store's.

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use sqlx::{AnyConnection, AssertSqlSafe};
 
 use super::budgets::Holds;
-use super::rows::{self, Cell};
+use super::rows::{self, Cell, Script};
 use super::{Tx, from_json, parsed};
 use crate::keyring::random;
 use crate::{Ask, Error, Result};
@@ -185,12 +185,11 @@ impl Known {
         self.rows.iter().map(|(row, _)| row).find(|row| fits(row))
     }
 
-    pub async fn flush(&mut self, db: &mut AnyConnection) -> Result<()> {
+    pub fn flush(&mut self, script: &mut Script) {
         let changed = self.rows.iter_mut().filter_map(|(row, it)| take(it).then(|| row.cells()));
         let conflict =
             "ON CONFLICT (identity) DO UPDATE SET due = excluded.due, progress = excluded.progress";
-        let changed = changed.collect();
-        rows::insert(db, "calls", conflict, changed).await
+        script.insert("calls", conflict, changed.collect());
     }
 }
 

@@ -34,6 +34,8 @@ pub(super) struct Dialect {
     begin_migration: &'static str,
     /// Starts a transaction, locks the ledger's head and reads it.
     pub begin: &'static str,
+    /// Whether several statements with parameters can go in one trip.
+    pub joins: bool,
     /// Drops the older copies of changed rows. Its first column is 0 if that worked.
     pub scrub: Option<&'static str>,
 }
@@ -46,6 +48,7 @@ const SQLITE: Dialect = Dialect {
     has_table: "SELECT count(*) FROM sqlite_schema WHERE name = $1",
     begin_migration: "BEGIN IMMEDIATE",
     begin: "BEGIN IMMEDIATE; SELECT state, changed FROM head",
+    joins: true,
     scrub: Some("PRAGMA wal_checkpoint(TRUNCATE)"),
 };
 
@@ -58,6 +61,7 @@ const POSTGRES: Dialect = Dialect {
     has_table: "SELECT count(to_regclass($1))",
     begin_migration: "BEGIN ISOLATION LEVEL READ COMMITTED; SELECT 1 FROM pg_advisory_xact_lock(7065726)",
     begin: "BEGIN ISOLATION LEVEL READ COMMITTED; SELECT state, changed FROM head FOR UPDATE",
+    joins: false,
     scrub: None,
 };
 
@@ -96,6 +100,11 @@ impl Location {
         let server =
             || format!("postgres://{}{port}{}", url.host_str().unwrap_or_default(), url.path());
         self.file().map_or_else(server, |file| file.display().to_string())
+    }
+
+    /// With its password.
+    pub(super) fn url(&self) -> &str {
+        self.options.database_url.as_str()
     }
 
     pub(super) fn dialect(&self) -> &'static Dialect {

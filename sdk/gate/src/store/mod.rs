@@ -1,5 +1,6 @@
 //! The store: SQLite on one machine, PostgreSQL on many, through the same statements.
 
+mod bell;
 pub(crate) mod budgets;
 pub(crate) mod calls;
 pub(crate) mod entries;
@@ -19,8 +20,9 @@ use permitslip_core::Head;
 use serde::de::DeserializeOwned;
 use sqlx::pool::PoolConnection;
 use sqlx::{Any, AnyConnection, AnyPool};
-use tokio::sync::{Mutex, Notify};
+use tokio::sync::Mutex;
 
+use bell::Bell;
 pub(crate) use location::Location;
 pub(crate) use silence::answered;
 pub(crate) use tx::Tx;
@@ -32,8 +34,7 @@ use crate::{Active, Clock, Error, Result};
 pub(crate) struct Store {
     pub keys: Arc<Keyring>,
     pub clock: Clock,
-    /// Rung when this process commits a letter, so that its couriers need not wait for their poll.
-    pub posted: Arc<Notify>,
+    pub bell: Arc<Bell>,
     writer: Writer,
     readers: AnyPool,
     scrub: Option<&'static str>,
@@ -43,11 +44,11 @@ pub(crate) struct Store {
 impl Store {
     pub async fn open(location: Location, keys: Arc<Keyring>, clock: Clock) -> Result<Self> {
         location.upgrade().await?;
-        let (readers, posted) = (location.pool(), Arc::new(Notify::new()));
+        let (readers, bell) = (location.pool(), Arc::new(Bell::new(location.clone())));
         let active = Mutex::new(Arc::new(Active::trusting(&keys.trusted)));
         let scrub = location.dialect().scrub;
-        let writer = Writer::spawn(location, keys.clone(), clock.clone(), posted.clone());
-        Ok(Self { keys, clock, posted, writer, readers, scrub, active })
+        let writer = Writer::spawn(location, keys.clone(), clock.clone(), bell.clone());
+        Ok(Self { keys, clock, bell, writer, readers, scrub, active })
     }
 
     /// Runs `job` under the ledger's lock, and answers once what it wrote is durable.

@@ -1,17 +1,27 @@
 //! Statements over many rows. Each statement is a round trip, which costs more than its rows do.
 
 use sqlx::any::AnyArguments;
-use sqlx::{AnyConnection, Arguments, AssertSqlSafe};
+use sqlx::{AnyConnection, Arguments, AssertSqlSafe, Executor};
 
 use crate::Result;
 
 /// The most rows in one statement.
 const MAX_ROWS: usize = 32;
 
+/// The most cells of statements that travel together. Larger ones would come in too many shapes.
+const MAX_JOINED: usize = 32;
+
 /// One column of one row.
 pub(super) enum Cell {
     Number(Option<i64>),
     Text(Option<String>),
+}
+
+/// Statements that change rows. They run in their order, until one fails.
+pub(super) struct Script {
+    /// Whether the database takes several statements with parameters in one trip.
+    joins: bool,
+    trips: Vec<(String, Vec<Cell>)>,
 }
 
 impl Cell {
@@ -24,26 +34,50 @@ impl Cell {
     }
 }
 
-/// Inserts rows into `table`. `conflict` is the statement's last clause.
-pub(super) async fn insert<const N: usize>(
-    db: &mut AnyConnection,
-    table: &'static str,
-    conflict: &'static str,
-    rows: Vec<[Cell; N]>,
-) -> Result<()> {
-    let mut rows = rows.into_iter();
-    // Powers of two make few statements, which all stay prepared.
-    while let Some(count) = rows.len().min(MAX_ROWS).checked_ilog2().map(|log| 1 << log) {
-        let values: Vec<_> = (0..count).map(|row| placeholders(row * N, N)).collect();
-        let sql = format!("INSERT INTO {table} VALUES {} {conflict}", values.join(","));
-        let cells = arguments(rows.by_ref().take(count).flatten())?;
-        sqlx::query_with(AssertSqlSafe(sql), cells).execute(&mut *db).await?;
+impl Script {
+    pub fn new(joins: bool) -> Self {
+        Self { joins, trips: Vec::new() }
     }
-    Ok(())
+
+    /// Adds a statement. `sql` is told how many parameters come before its own.
+    pub fn add(&mut self, cells: Vec<Cell>, sql: impl FnOnce(usize) -> String) {
+        match self.trips.last_mut() {
+            Some((text, before)) if self.joins && before.len() + cells.len() <= MAX_JOINED => {
+                *text = format!("{text}; {}", sql(before.len()));
+                before.extend(cells);
+            }
+            _ => self.trips.push((sql(0), cells)),
+        }
+    }
+
+    /// Inserts rows into `table`. `conflict` is the statement's last clause.
+    pub fn insert<const N: usize>(
+        &mut self,
+        table: &'static str,
+        conflict: &'static str,
+        rows: Vec<[Cell; N]>,
+    ) {
+        let mut rows = rows.into_iter();
+        // Powers of two make few statements, which all stay prepared.
+        while let Some(count) = rows.len().min(MAX_ROWS).checked_ilog2().map(|log| 1 << log) {
+            self.add(rows.by_ref().take(count).flatten().collect(), |after| {
+                let values: Vec<_> = (0..count).map(|it| placeholders(after + it * N, N)).collect();
+                format!("INSERT INTO {table} VALUES {} {conflict}", values.join(","))
+            });
+        }
+    }
+
+    pub async fn run(self, db: &mut AnyConnection) -> Result<()> {
+        for (sql, cells) in self.trips {
+            let cells = if cells.is_empty() { None } else { Some(arguments(cells)?) };
+            db.execute((AssertSqlSafe(sql), cells)).await?;
+        }
+        Ok(())
+    }
 }
 
 /// A list of `count` parameters, which follow `after` others.
-fn placeholders(after: usize, count: usize) -> String {
+pub(super) fn placeholders(after: usize, count: usize) -> String {
     let names: Vec<_> = (after + 1..=after + count).map(|number| format!("${number}")).collect();
     format!("({})", names.join(","))
 }

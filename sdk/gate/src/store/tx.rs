@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use permitslip_core::{Head, Time, json};
-use sqlx::{AnyConnection, Executor};
+use sqlx::AnyConnection;
 
 use super::budgets::Totals;
 use super::calls::Known;
-use super::rows::{self, Cell};
+use super::rows::{Cell, Script, placeholders};
 use super::silence::Pulse;
 use crate::keyring::Keyring;
 use crate::{Active, Result};
@@ -32,6 +32,8 @@ pub(crate) struct Tx {
     /// The size of the ledger when the lock was taken.
     start: u64,
     pulse: Pulse,
+    /// Whether the database takes several statements in one trip.
+    joins: bool,
 }
 
 impl Tx {
@@ -42,6 +44,7 @@ impl Tx {
         active: Arc<Active>,
         now: Time,
         pulse: Pulse,
+        joins: bool,
     ) -> Self {
         let (entries, calls, totals) = Default::default();
         let (start, posted, wrote) = (head.size(), false, false);
@@ -59,15 +62,13 @@ impl Tx {
             wrote,
             start,
             pulse,
+            joins,
         }
     }
 
     /// The connection, for a query. It sees all that the transaction has done.
     pub async fn reading(&mut self) -> Result<&mut AnyConnection> {
-        self.pulse.beat();
-        rows::insert(&mut self.db, "entries", "", std::mem::take(&mut self.entries)).await?;
-        self.calls.flush(&mut self.db).await?;
-        self.totals.flush(&mut self.db).await?;
+        self.unwritten().run(&mut self.db).await?;
         Ok(&mut self.db)
     }
 
@@ -89,12 +90,23 @@ impl Tx {
     }
 
     pub(super) async fn commit(&mut self) -> Result<()> {
-        self.reading().await?;
+        let mut script = self.unwritten();
         if self.head.size() != self.start {
-            let update = sqlx::query("UPDATE head SET state = $1, changed = $2");
-            update.bind(json::text_of(&self.head)).bind(self.changed).execute(&mut self.db).await?;
+            let head = vec![Cell::text(json::text_of(&self.head)), Cell::number(self.changed)];
+            script.add(head, |after| {
+                format!("UPDATE head SET (state, changed) = {}", placeholders(after, 2))
+            });
         }
-        self.db.execute("COMMIT").await?;
-        Ok(())
+        script.add(Vec::new(), |_| "COMMIT".into());
+        script.run(&mut self.db).await
+    }
+
+    fn unwritten(&mut self) -> Script {
+        self.pulse.beat();
+        let mut script = Script::new(self.joins);
+        script.insert("entries", "", std::mem::take(&mut self.entries));
+        self.calls.flush(&mut script);
+        self.totals.flush(&mut script);
+        script
     }
 }

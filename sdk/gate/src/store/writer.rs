@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use futures::future::BoxFuture;
 use sqlx::{AnyConnection, Executor, Row};
-use tokio::sync::{Notify, mpsc, oneshot};
+use tokio::sync::{mpsc, oneshot};
 
+use super::bell::Bell;
 use super::calls::Key;
 use super::silence::Pulse;
 use super::{Location, Tx, from_json};
@@ -36,7 +37,7 @@ struct Task {
     location: Location,
     keys: Arc<Keyring>,
     clock: Clock,
-    posted: Arc<Notify>,
+    bell: Arc<Bell>,
     db: Option<AnyConnection>,
     pulse: Pulse,
     /// The state of authority as of the last commit.
@@ -44,17 +45,11 @@ struct Task {
 }
 
 impl Writer {
-    pub fn spawn(
-        location: Location,
-        keys: Arc<Keyring>,
-        clock: Clock,
-        posted: Arc<Notify>,
-    ) -> Self {
+    pub fn spawn(location: Location, keys: Arc<Keyring>, clock: Clock, bell: Arc<Bell>) -> Self {
         let (queue, mut jobs) = mpsc::channel(MAX_BATCH * 8);
         let active = Arc::new(Active::trusting(&keys.trusted));
         let pulse = Pulse::default();
-        let mut task =
-            Task { location, keys, clock, posted, db: None, pulse: pulse.clone(), active };
+        let mut task = Task { location, keys, clock, bell, db: None, pulse: pulse.clone(), active };
         tokio::spawn(async move {
             let mut batch = Vec::new();
             while jobs.recv_many(&mut batch, MAX_BATCH).await > 0 {
@@ -89,11 +84,11 @@ impl Task {
             match self.run(&mut tx, jobs).await {
                 Ok(results) => {
                     tx.commit().await?;
+                    batch.drain(..together).zip(results).for_each(|(job, it)| job.answer(it));
                     if tx.posted {
-                        self.posted.notify_waiters();
+                        self.bell.ring(&mut tx.db).await;
                     }
                     (self.db, self.active) = (Some(tx.db), tx.active);
-                    batch.drain(..together).zip(results).for_each(|(job, it)| job.answer(it));
                 }
                 Err(error) if together == 1 => batch.remove(0).answer(Err(error)),
                 // Rows are written together, so only a run of its own tells which job is at fault.
@@ -117,7 +112,10 @@ impl Task {
                 result => results.push(result),
             }
         }
-        tx.reading().await?;
+        // A lone job's rows go with the commit, since no other job would suffer from their failure.
+        if results.len() > 1 {
+            tx.reading().await?;
+        }
         Ok(results)
     }
 
@@ -134,11 +132,12 @@ impl Task {
     }
 
     async fn lock(&mut self, mut db: AnyConnection) -> Result<Tx> {
-        let rows = db.fetch_all(self.location.dialect().begin).await?;
+        let dialect = self.location.dialect();
+        let rows = db.fetch_all(dialect.begin).await?;
         let row = rows.first().ok_or_else(|| Error::damaged("the ledger has no head"))?;
         let head = (from_json(row.try_get(0)?)?, row.try_get(1)?);
         let (keys, active) = (self.keys.clone(), self.active.clone());
-        Ok(Tx::new(db, head, keys, active, self.clock.now(), self.pulse.clone()))
+        Ok(Tx::new(db, head, keys, active, self.clock.now(), self.pulse.clone(), dialect.joins))
     }
 }
 
