@@ -35,7 +35,7 @@ class Ask:
     def __init__(self, header: str, args: str) -> None: ...
     @staticmethod
     def of_dispatch(
-        dispatch: bytes, step: str, task: bytes, idempotent: bool, hand_over: tuple[str, str] | None
+        dispatch: bytes, task: bytes, idempotent: bool, hand_over: tuple[str, str] | None
     ) -> Ask: ...
 
 class Calls:

@@ -75,13 +75,12 @@ impl Ask {
     fn of_dispatch(
         py: Python<'_>,
         dispatch: &[u8],
-        step: &str,
         task: &[u8],
         idempotent: bool,
         hand_over: Option<(String, String)>,
     ) -> PyResult<Self> {
         let (dispatch, task) = (read::<Dispatch>("dispatch", dispatch)?, read("task", task)?);
-        let mut ask = py.detach(|| dispatch.ask(step, task));
+        let mut ask = py.detach(|| dispatch.ask(task));
         ask.idempotent = idempotent;
         if let Some((dispatch_id, run_id)) = hand_over {
             ask.hand_over(&dispatch_id, run_id);

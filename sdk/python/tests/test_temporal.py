@@ -21,7 +21,7 @@ from cluster import Queue, Run, wait
 from flows import CALLER, Agent, Payments, Step
 from permitslip import Caller, Gate, GateError, ToolError, Unknown, current_permit
 from permitslip.temporal import ActivityTool, Calls, Guard, Tools, call, resolution, tools_for
-from permitslip.temporal._protocol import DISPATCH, QUERY, SETTLE, SIGNAL
+from permitslip.temporal._protocol import QUERY, SIGNAL
 from stage import ROOT, Stage, until
 
 HISTORIES = Path(__file__).parent / "histories"
@@ -98,26 +98,6 @@ def test_a_run_that_ends_withdraws_its_request(queue: Queue, stage: Stage, end: 
     assert (stage.pending(), stage.bank.paid()) == ([], [])
     if end == "cancel":
         assert run.result()[0].startswith("Cancelled. Refused")
-
-
-@workflow.defn(sandboxed=False)
-class Uncounted:
-    """Settles a call that has no step, as a Rust workflow may after it is cancelled."""
-
-    @workflow.run
-    async def run(self, ticket: str) -> Any:
-        dispatch = {"tool": "refund", "args": SMALL.args, "caller": CALLER, "ticket": "7"}
-        dispatch["run_id"] = workflow.info().run_id
-        settle = {"dispatch": dispatch | {"ticket": ticket}, "reason": "a test"}
-        limit = timedelta(minutes=1)
-        await workflow.execute_activity(DISPATCH, dispatch, start_to_close_timeout=limit)
-        return await workflow.execute_activity(SETTLE, settle, start_to_close_timeout=limit)
-
-
-def test_a_call_without_a_step_is_settled_by_its_ticket(queue: Queue, stage: Stage) -> None:
-    serve(queue, stage, None, Uncounted)
-    assert queue.start("7", "Uncounted").result() == {"done": {"result": {"Ok": '"paid 100"'}}}
-    assert queue.start("8", "Uncounted").result()["refused"]["code"] == "permitslip.withdrawn"
 
 
 @workflow.defn(sandboxed=False)

@@ -2,20 +2,14 @@
 
 use std::sync::Arc;
 
-use futures::TryStreamExt;
 use permitslip_core::{CallId, Caller};
-use permitslip_gate::{Advanced, Ending, Error, Refusal};
-use temporalio_client::UntypedWorkflow;
-use temporalio_common::data_converters::{ActivitySerializationContext, SerializationContextData};
-use temporalio_common::protos::temporal::api::history::v1::history_event::Attributes;
+use permitslip_gate::{Advanced, Ending, Error};
 use temporalio_macros::activities;
 use temporalio_sdk::ApplicationFailure;
 use temporalio_sdk::activities::{ActivityContext, ActivityError};
 
 use crate::courier::Running;
-use crate::protocol::{
-    Advance, DISPATCH, Dispatch, Dispatched, Finish, Settle, Task, within_limit,
-};
+use crate::protocol::{Advance, Dispatch, Dispatched, Finish, Settle, Task, within_limit};
 use crate::{ToolSpec, Tools, failure};
 
 pub(crate) struct Activities {
@@ -31,9 +25,8 @@ impl Activities {
         ctx: ActivityContext,
         input: Dispatch,
     ) -> Result<Dispatched, ActivityError> {
-        let step = input.step.clone().unwrap_or_else(|| ctx.info().activity_id.clone());
         let was_reset = ctx.info().workflow_run_id.as_ref() != Some(&input.run_id);
-        let answer = self.tools.attempt(&ctx, input.ask(&step, task(&ctx))).await?;
+        let answer = self.tools.attempt(&ctx, input.ask(task(&ctx))).await?;
         answer.reply(&self.tools.gate, was_reset).await.map_err(failure::of_gate)
     }
 
@@ -44,14 +37,7 @@ impl Activities {
         input: Settle,
     ) -> Result<Ending, ActivityError> {
         let Settle { dispatch, reason } = input;
-        let step = match dispatch.step.clone() {
-            None => find_step(&ctx, &dispatch.ticket).await?,
-            step => step,
-        };
-        let Some(step) = step else {
-            return Ok(Ending::Refused(Refusal::new(Refusal::WITHDRAWN, reason)));
-        };
-        let settled = self.tools.gate.settle(&dispatch.ask(&step, task(&ctx)), &reason).await;
+        let settled = self.tools.gate.settle(&dispatch.ask(task(&ctx)), &reason).await;
         settled.map(within_limit).map_err(failure::of_gate)
     }
 
@@ -129,28 +115,4 @@ fn task(ctx: &ActivityContext) -> Task {
         time_limit: times.map(|(end, start)| end.duration_since(start).unwrap_or_default()),
         heartbeat: info.heartbeat_timeout,
     }
-}
-
-/// The activity id of the dispatch that holds this ticket, unless it was never scheduled. A
-/// cancelled activity does not tell its workflow its id.
-async fn find_step(ctx: &ActivityContext, ticket: &str) -> Result<Option<String>, ActivityError> {
-    let (client, context) =
-        (ctx.client(), SerializationContextData::Activity(ActivitySerializationContext::new()));
-    let workflow = ctx.workflow_handle::<UntypedWorkflow>();
-    let workflow = workflow
-        .ok_or_else(|| ApplicationFailure::non_retryable("only a workflow can settle a call"))?;
-    let mut history = workflow.fetch_history(Default::default());
-    while let Some(event) = history.try_next().await? {
-        if let Some(Attributes::ActivityTaskScheduledEventAttributes(activity)) = event.attributes
-            && activity.activity_type.is_some_and(|it| it.name == DISPATCH)
-        {
-            let payloads = activity.input.unwrap_or_default().payloads;
-            let input: Dispatch =
-                client.options().data_converter.from_payloads(&context, payloads).await?;
-            if input.ticket == ticket {
-                return Ok(Some(activity.activity_id));
-            }
-        }
-    }
-    Ok(None)
 }

@@ -5,12 +5,13 @@ use std::time::Duration;
 
 use permitslip_core::Time;
 use permitslip_gate::{Advanced, Event};
+use temporalio_common::RetryPolicy;
 use temporalio_common::data_converters::RawValue;
 use temporalio_macros::{workflow, workflow_methods};
 use temporalio_sdk::workflows::select;
 use temporalio_sdk::{
-    CancellableFuture, SyncWorkflowContext, TimerResult, WorkflowContext, WorkflowContextView,
-    WorkflowResult,
+    CancellableFuture, LocalActivityOptions, SyncWorkflowContext, TimerResult,
+    WorkflowCancellationToken, WorkflowContext, WorkflowContextView, WorkflowResult,
 };
 
 use crate::activities::Activities;
@@ -19,6 +20,9 @@ use crate::protocol::{Advance, MAX_SIGNAL, SIGNALS_AT_ONCE, Waiting};
 
 /// The shortest wait, for when the gate's clock is behind the workflow's.
 const TICK: Duration = Duration::from_secs(1);
+
+/// How long the gate may hold up a workflow task.
+const QUICK: Duration = Duration::from_secs(2);
 
 #[workflow]
 pub(crate) struct Approval {
@@ -38,9 +42,7 @@ impl Approval {
         let request = ctx.state(|it| it.waiting.request);
         let mut event = Event::Opened;
         loop {
-            let advance = Advance { request, event, time: now(ctx) };
-            let answer =
-                ctx.execute_activity(Activities::advance, advance, bookkeeping(None)).await?;
+            let answer = advance(ctx, Advance { request, event, time: now(ctx) }).await?;
             let Advanced::WaitUntil(until) = answer else {
                 ctx.state_mut(|it| it.waiting.until = None);
                 return Ok(answer);
@@ -66,6 +68,20 @@ impl Approval {
     fn state(&self, _ctx: &WorkflowContextView) -> Waiting {
         self.waiting.clone()
     }
+}
+
+/// A local activity saves a round through the server. Its retries would hold the workflow's task
+/// and grow the history, so after one failure an ordinary activity takes over.
+async fn advance(ctx: &WorkflowContext<Approval>, input: Advance) -> WorkflowResult<Advanced> {
+    let once = LocalActivityOptions::builder()
+        .schedule_to_close_timeout(QUICK)
+        .retry_policy(RetryPolicy::builder().maximum_attempts(1).build())
+        .cancellation_token(WorkflowCancellationToken::new())
+        .build();
+    if let Ok(answer) = ctx.execute_local_activity(Activities::advance, input.clone(), once).await {
+        return Ok(answer);
+    }
+    Ok(ctx.execute_activity(Activities::advance, input, bookkeeping(None)).await?)
 }
 
 /// What to tell the gate next. `None` once the history has grown and no signal would be lost.

@@ -13,7 +13,8 @@ use temporalio_sdk::{
 use crate::activities::Activities;
 use crate::flight::{Flight, bookkeeping};
 use crate::protocol::{Dispatch, MAX_PAYLOAD, label};
-use crate::{Outcome, ToolSpec, input, place};
+use crate::tally::Tally;
+use crate::{Outcome, ToolSpec, input};
 
 /// An agent's wish to run a tool.
 #[derive(Debug, Clone)]
@@ -86,11 +87,12 @@ pub async fn call<W>(ctx: &WorkflowContext<W>, caller: &Caller, call: ToolCall) 
     options.cancellation_type = ActivityCancellationType::WaitCancellationCompleted;
     options.summary.get_or_insert_with(|| label(&tool).into());
     let timeouts = &options.close_timeouts;
-    let mut dispatch = Dispatch {
+    let tally = Tally::of(ctx).await;
+    let place = tally.count(&tool, &args, caller);
+    let dispatch = Dispatch {
         run_id: ctx.info().raw().original_execution_run_id.clone(),
-        step: None,
-        occurrence: None,
-        ticket: ctx.random_stream("permitslip").random::<u64>().to_string(),
+        step: place.step.to_string(),
+        occurrence: place.occurrence,
         tool,
         args,
         caller: caller.clone(),
@@ -102,14 +104,7 @@ pub async fn call<W>(ctx: &WorkflowContext<W>, caller: &Caller, call: ToolCall) 
     if size > MAX_PAYLOAD {
         return refused(Refusal::TOO_LARGE, format!("the call is larger than {MAX_PAYLOAD} bytes"));
     }
-    if cancellation.is_cancelled() {
-        return refused(Refusal::WITHDRAWN, "the call was cancelled before it was made".into());
-    }
-    if let Some(place) = place::next(ctx, &dispatch) {
-        (dispatch.step, dispatch.occurrence) =
-            (Some(place.step.to_string()), Some(place.occurrence));
-    }
-    Flight::new(ctx, dispatch, size, options, cancellation).fly().await
+    Flight::new(ctx, tally, dispatch, size, options, cancellation).fly().await
 }
 
 /// The listed tools of the workflow's worker that `caller` may use today, to hand to a model.

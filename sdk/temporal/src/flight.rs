@@ -1,5 +1,6 @@
 //! One call on its way: dispatch, wait for approval, dispatch again, and settle if that goes wrong.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures::FutureExt;
@@ -16,8 +17,8 @@ use temporalio_sdk::{
 
 use crate::activities::Activities;
 use crate::approval::Approval;
-use crate::pace::Pace;
 use crate::protocol::{Dispatch, Dispatched, Retries, Settle, Waiting, label, workflow_id};
+use crate::tally::Tally;
 use crate::{Outcome, ToolCall};
 
 /// How long past a request's deadline a call waits for the approval workflow.
@@ -31,7 +32,7 @@ pub(crate) struct Flight<'a, W> {
     pub dispatch: Dispatch,
     /// The dispatch's size in bytes.
     pub size: usize,
-    pub pace: Pace<'a, W>,
+    pub tally: Arc<Tally>,
     /// How the tool runs.
     pub options: ActivityOptions,
     /// How the dispatch runs: the same, unless the tool is an activity of its own.
@@ -42,6 +43,7 @@ pub(crate) struct Flight<'a, W> {
 impl<'a, W> Flight<'a, W> {
     pub fn new(
         ctx: &'a WorkflowContext<W>,
+        tally: Arc<Tally>,
         dispatch: Dispatch,
         size: usize,
         options: ActivityOptions,
@@ -55,18 +57,18 @@ impl<'a, W> Flight<'a, W> {
                 .cancellation_token(cancellation.clone())
                 .build(),
         };
-        Self { ctx, dispatch, size, pace: Pace::of(ctx), options, gate_options, cancellation }
+        Self { ctx, dispatch, size, tally, options, gate_options, cancellation }
     }
 
     pub async fn fly(mut self) -> Outcome {
         let mut retries = Retries::new(self.schedule());
         while !self.cancellation.is_cancelled() {
-            self.pace.make_room(self.size).await;
+            self.tally.make_room(self.ctx, self.size).await;
             let (dispatch, options) = (self.dispatch.clone(), self.gate_options.clone());
             match self.ctx.execute_activity(Activities::dispatch, dispatch, options).await {
                 Ok(Dispatched::Ended(ending)) => return ending.into(),
                 Ok(Dispatched::Escalated { step, request, deadline }) => {
-                    self.dispatch.step = Some(step);
+                    self.dispatch.step = step;
                     self.dispatch.token = match self.wait(request, deadline).await {
                         Some(Advanced::Approved(token)) => Some(token),
                         Some(Advanced::Refused(why)) => return Outcome::Refused(why),
@@ -74,17 +76,16 @@ impl<'a, W> Flight<'a, W> {
                     };
                 }
                 Ok(Dispatched::Frozen { step }) => {
-                    self.dispatch.step = Some(step);
+                    self.dispatch.step = step;
                     self.wait_for_thaw().await;
                 }
                 Ok(Dispatched::Permitted(handover)) => {
-                    self.dispatch.step = Some(handover.step.clone());
+                    self.dispatch.step = handover.step.clone();
                     if let Some(outcome) = self.hand_over(*handover, &mut retries).await {
                         return outcome;
                     }
                 }
                 Err(ActivityExecutionError::Failed(failure)) => {
-                    self.dispatch.step.get_or_insert_with(|| failure.activity_id().into());
                     return self.give_up(&cause(&failure)).await;
                 }
                 Err(ActivityExecutionError::Cancelled(_)) => break,
@@ -148,7 +149,7 @@ impl<'a, W> Flight<'a, W> {
     async fn settle(&self, reason: String) -> Outcome {
         let input = Settle { dispatch: self.dispatch.clone(), reason };
         loop {
-            self.pace.make_room(self.size).await;
+            self.tally.make_room(self.ctx, self.size).await;
             let settled =
                 self.ctx.execute_activity(Activities::settle, input.clone(), self.about("settle"));
             if let Ok(ending) = settled.await {

@@ -47,7 +47,7 @@ impl WorkflowInterceptor for AttachPermit {
 impl<W> Flight<'_, W> {
     /// Uses one permit. `None` means that the call is to be dispatched again.
     pub async fn hand_over(&self, handover: Handover, retries: &mut Retries) -> Option<Outcome> {
-        self.pace.make_room(self.size * (1 + usize::from(handover.respelt))).await;
+        self.tally.make_room(self.ctx, self.size * (1 + usize::from(handover.respelt))).await;
         let window = retries.window(&handover, now(self.ctx));
         let attempted = match window.filter(|_| !self.cancellation.is_cancelled()) {
             None => Attempted::Unused,
@@ -109,7 +109,7 @@ impl<W> Flight<'_, W> {
     /// Records a report. Nothing cancels this, since nobody else has it.
     async fn finish(&self, input: Finish) -> Option<Ending> {
         loop {
-            self.pace.make_room(json::text_of(&input).len()).await;
+            self.tally.make_room(self.ctx, json::text_of(&input).len()).await;
             let finished =
                 self.ctx.execute_activity(Activities::finish, input.clone(), self.about("record"));
             if let Ok(ending) = finished.await {

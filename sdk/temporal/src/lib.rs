@@ -49,8 +49,7 @@ mod guard;
 mod handover;
 mod input;
 mod outcome;
-mod pace;
-mod place;
+mod tally;
 #[cfg(feature = "testing")]
 pub mod testing;
 mod tool;

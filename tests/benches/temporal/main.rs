@@ -15,6 +15,7 @@ use permitslip::core::Choice;
 use permitslip::gate::KeyFile;
 use permitslip::testing::{DevServer, Replay};
 use permitslip_tests::{Agent, Rig, Run, Step, report, until};
+use serde_json::Value;
 use temporalio_client::UntypedSignal;
 use temporalio_common::data_converters::RawValue;
 use temporalio_common::protos::temporal::api::enums::v1::EventType;
@@ -118,7 +119,7 @@ impl Bench {
                 approved = Some(Run::of(&rig.client, &run.id));
                 (run, sent)
             };
-            run.result::<serde_json::Value>().await;
+            run.result::<Value>().await;
             let started = self.starts.try_recv().unwrap();
             times.0[side].extend(is_warm.then(|| started - sent));
         }
@@ -133,8 +134,11 @@ impl Bench {
         let (count, folder) = (self.count(1000, 10), tempfile::tempdir().unwrap());
         let fixture = folder.path().join("fixture/approved.json");
         self.rig.kit.record(&self.rig.client, &approved.id, &fixture).await.unwrap();
+        let mut history: Value = fs::read_to_string(fixture).unwrap().parse().unwrap();
         for number in 0..count {
-            fs::copy(&fixture, folder.path().join(format!("{number}.json"))).unwrap();
+            let started = &mut history["events"][0]["workflowExecutionStartedEventAttributes"];
+            started["originalExecutionRunId"] = number.to_string().into();
+            fs::write(folder.path().join(format!("{number}.json")), history.to_string()).unwrap();
         }
         let secret = KeyFile::read(&self.rig.site.keys.join("token.key")).unwrap().secret();
         let replays = [Replay::of::<Agent>(), Replay::of::<Agent>().secret(secret)];

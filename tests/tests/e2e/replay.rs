@@ -7,6 +7,7 @@ use std::process::Command;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use permitslip::core::ServerSecret;
 use permitslip::gate::KeyFile;
+use permitslip::protocol::DISPATCH;
 use permitslip::testing::Replay;
 use permitslip::{Outcome, Refusal};
 use permitslip_tests::{Agent, PAYMENTS_POLICY, Plan, Rig, Run, Step, temporal};
@@ -68,6 +69,23 @@ fn altered(kind: &str, from: &str, to: &str) -> (TempDir, PathBuf) {
 #[tokio::test]
 async fn the_checked_in_histories_replay_and_their_tokens_validate() {
     all_replay(Path::new(HISTORIES)).await;
+}
+
+#[tokio::test]
+async fn each_of_several_histories_of_one_run_is_replayed() {
+    let text = fs::read_to_string(Path::new(HISTORIES).join("approved.json")).unwrap();
+    let mut waiting: Value = text.parse().unwrap();
+    waiting["events"].as_array_mut().unwrap().truncate(11);
+    for (text, bad) in [text, waiting.to_string()].iter().flat_map(|it| [(it, 1), (it, 2)]) {
+        let folder = tempfile::tempdir().unwrap();
+        for number in 0..4 {
+            let name = if number == bad { "another" } else { DISPATCH };
+            let file = folder.path().join(format!("{number}.json"));
+            fs::write(file, text.replace(DISPATCH, name)).unwrap();
+        }
+        let failure = Replay::of::<Agent>().run(&folder).await.unwrap_err();
+        assert!(failure.path.ends_with(format!("{bad}.json")), "{failure}");
+    }
 }
 
 /// With `PERMITSLIP_RECORD` set, this writes the checked-in histories anew.

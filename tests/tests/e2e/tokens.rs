@@ -50,7 +50,7 @@ async fn a_token_is_refused_for_another_user() {
 
 #[tokio::test]
 async fn a_token_is_refused_for_another_step() {
-    is_refused("fit the step", |it| (it.step, it.occurrence) = (Some("7".into()), Some(7))).await;
+    is_refused("fit the step", |it| (it.step, it.occurrence) = ("7".into(), 7)).await;
 }
 
 #[tokio::test]

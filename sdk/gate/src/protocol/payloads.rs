@@ -13,14 +13,11 @@ use crate::{Attempt, Ending, Event, Gate, Omitted, Report, Result};
 pub struct Dispatch {
     /// The original run id, which a reset keeps.
     pub run_id: String,
-    /// The call's number in its run. A cancelled workflow no longer counts, so the first dispatch
-    /// of a call that it still makes has none, and its own activity id becomes the step.
-    pub step: Option<String>,
+    /// The call's number in its run.
+    pub step: String,
     /// Its number among the run's calls with this tool, these arguments and this caller. The store
     /// knows the call by it after a reset.
-    pub occurrence: Option<u32>,
-    /// Finds the first dispatch in the history, if it is cancelled before it can name the step.
-    pub ticket: String,
+    pub occurrence: u32,
     /// The tool's name.
     pub tool: String,
     /// The arguments, as the text that the model wrote.

@@ -23,12 +23,12 @@ pub struct Task {
 
 impl Dispatch {
     /// What the gate is asked, as the task starts.
-    pub fn ask(self, step: &str, task: Task) -> Ask {
+    pub fn ask(self, task: Task) -> Ask {
         let Task { namespace, workflow_id, time_limit, heartbeat } = task;
         let run = Run { namespace, run_id: self.run_id, workflow_id };
-        let mut ask = Ask::new(run, step, &self.tool, &self.args, self.caller);
+        let mut ask = Ask::new(run, &self.step, &self.tool, &self.args, self.caller);
         (ask.token, ask.provider_id) = (self.token, self.provider_id);
-        ask.occurrence = self.occurrence;
+        ask.occurrence = Some(self.occurrence);
         let limit = time_limit.into_iter().chain(heartbeat.filter(|it| !it.is_zero())).min();
         ask.answer_by = limit.and_then(|it| Instant::now().checked_add(it));
         ask.lease = self.timeout.or(time_limit).unwrap_or(ask.lease);

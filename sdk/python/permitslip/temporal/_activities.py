@@ -35,7 +35,7 @@ class _Dispatch(Call):
     """One dispatch of a call, in the activity that holds it."""
 
     def __init__(
-        self, gate: Gate, spec: Spec, dispatch: dict[str, Any], step: str, hands_over: bool = False
+        self, gate: Gate, spec: Spec, dispatch: dict[str, Any], hands_over: bool = False
     ) -> None:
         info, end = activity.info(), deadline(activity.info())
         task = {
@@ -46,7 +46,7 @@ class _Dispatch(Call):
         }
         executor = (info.activity_id, info.workflow_run_id or "") if hands_over else None
         input = to_json(dispatch)
-        ask = _native.Ask.of_dispatch(input, step, to_json(task), spec.idempotent, executor)
+        ask = _native.Ask.of_dispatch(input, to_json(task), spec.idempotent, executor)
         self._begin(gate, spec, Caller(**dispatch["caller"]), ask)
 
 
@@ -77,11 +77,8 @@ class Activities:
     async def settle(self, input: RawValue) -> RawValue:
         settle = read(input)
         dispatch, reason = settle["dispatch"], settle["reason"]
-        step = dispatch.get("step") or await _find_step(dispatch["ticket"])
-        if step is None:
-            return raw({"refused": {"code": "permitslip.withdrawn", "message": reason}})
         with _retried():
-            ending = await _Dispatch(self._gate, Spec(""), dispatch, step).settle(reason)
+            ending = await _Dispatch(self._gate, Spec(""), dispatch).settle(reason)
         return raw_text(_native.within_limit(json.dumps(ending)))
 
     @activity.defn(name=protocol.THAWED)
@@ -123,12 +120,12 @@ class Activities:
 
     async def _attempt(self, dispatch: dict[str, Any]) -> RawValue:
         info, name = activity.info(), dispatch["tool"]
-        step, tool = dispatch.get("step") or info.activity_id, self._tools.get(name)
+        step, tool = dispatch["step"], self._tools.get(name)
         if isinstance(tool, ActivityTool):
             spec = Spec(name, self._shapes[name].read, tool.facts, tool.idempotent)
         else:
             spec = Spec(name, facts=_missing) if tool is None else tool._spec
-        call = _Dispatch(self._gate, spec, dispatch, step, isinstance(tool, ActivityTool))
+        call = _Dispatch(self._gate, spec, dispatch, isinstance(tool, ActivityTool))
         answer = await call.decide(on_temporal=True)
         if not isinstance(answer, Permit):
             [(kind, fields)] = answer.items()
@@ -187,19 +184,6 @@ class Activities:
         if isinstance(tool, ActivityTool):
             return self._shapes[name].spec()
         return ToolSpec(name, *schema_of(tool._function))
-
-
-async def _find_step(ticket: str) -> str | None:
-    """The activity id of the dispatch that holds this ticket, unless it was never scheduled."""
-    info, client = activity.info(), activity.client()
-    handle = client.get_workflow_handle(info.workflow_id or "", run_id=info.workflow_run_id)
-    async for event in handle.fetch_history_events():
-        scheduled = event.activity_task_scheduled_event_attributes
-        if scheduled.activity_type.name == protocol.DISPATCH:
-            [dispatch] = await header_converter(client).decode(scheduled.input.payloads)
-            if dispatch["ticket"] == ticket:
-                return str(scheduled.activity_id)
-    return None
 
 
 async def _missing(args: object) -> NoReturn:

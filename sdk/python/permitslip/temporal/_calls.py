@@ -99,7 +99,6 @@ async def make(
         "run_id": workflow.info().original_execution_run_id,
         "step": str(step),
         "occurrence": occurrence,
-        "ticket": str(step),
         "tool": tool,
         "args": text,
         "caller": caller,

@@ -2,14 +2,19 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from datetime import timedelta
 from typing import Any
 
 from temporalio import workflow
-from temporalio.common import RawValue
+from temporalio.common import RawValue, RetryPolicy
+from temporalio.exceptions import FailureError
 
 from .. import _native
 from ._protocol import ADVANCE, APPROVAL, FINISH, LATE, QUERY, SIGNAL, raw, read
 from ._waits import PAUSE, Waiter, now
+
+_QUICK = timedelta(seconds=2)
+"""How long the gate may hold up a workflow task."""
 
 
 @workflow.defn(name=APPROVAL, sandboxed=False)
@@ -27,7 +32,7 @@ class Approval:
         event: object = "opened"
         while True:
             advance = {"request": self._waiting["request"], "event": event, "time": now()}
-            answer = await self._waiter.keep_books(ADVANCE, raw(advance))
+            answer = await self._advance(raw(advance))
             self._waiting["until"] = None if answer == "void" else answer.get("wait_until")
             if self._waiting["until"] is None:
                 return raw(answer)
@@ -44,6 +49,20 @@ class Approval:
     @workflow.query(name=QUERY)
     def state(self) -> RawValue:
         return raw(self._waiting)
+
+    async def _advance(self, input: RawValue) -> Any:
+        """A local activity saves a round through the server. Its retries would hold the workflow's
+        task and grow the history, so after one failure an ordinary activity takes over."""
+        once = workflow.start_local_activity(
+            ADVANCE,
+            input,
+            result_type=RawValue,
+            schedule_to_close_timeout=_QUICK,
+            retry_policy=RetryPolicy(maximum_attempts=1),
+        )
+        with suppress(FailureError):
+            return read(await self._waiter.until(once, interrupt=False))
+        return await self._waiter.keep_books(ADVANCE, input)
 
     async def _next_event(self) -> object:
         def is_stirred() -> bool:

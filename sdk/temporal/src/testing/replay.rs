@@ -1,5 +1,7 @@
 //! Replays recorded histories against today's workflow code, with no server.
 
+use std::collections::HashSet;
+use std::mem::take;
 use std::path::{Path, PathBuf};
 use std::{fmt, fs};
 
@@ -103,19 +105,28 @@ impl Replay {
     pub async fn run(&self, path: impl AsRef<Path>) -> Result<Replayed, ReplayError> {
         let path = path.as_ref();
         let replayer = WorkflowReplayer::new(self.options.clone()).map_err(at(path))?;
-        let mut replayed = Replayed::default();
-        for files in files(path).map_err(at(path))?.chunks(BATCH) {
-            let mut histories = Vec::new();
-            for file in files {
-                histories.push(self.read(file, &mut replayed).await.map_err(at(file))?.into());
+        let (files, mut replayed) = (files(path).map_err(at(path))?, Replayed::default());
+        let replay = async |batch: Vec<(&PathBuf, History)>| {
+            let (files, histories): (Vec<_>, Vec<_>) = batch.into_iter().unzip();
+            let results = replayer.replay_workflows(histories.into_iter().map(Into::into)).await;
+            let mut results = files.into_iter().zip(results.map_err(at(path))?);
+            results
+                .try_for_each(|(file, it)| it.replay_failure.map_or(Ok(()), Err).map_err(at(file)))
+        };
+        let (mut batch, mut runs) = (Vec::new(), HashSet::new());
+        for file in &files {
+            let history = self.read(file, &mut replayed).await.map_err(at(file))?;
+            let run = history.extract_run_id_from_start().map_err(at(file))?.to_owned();
+            // Of two histories of one run, such as a reset makes, the SDK may pass one unseen.
+            if batch.len() == BATCH || runs.contains(&run) {
+                replay(take(&mut batch)).await?;
+                runs.clear();
             }
-            let results = replayer.replay_workflows(histories).await.map_err(at(path))?;
-            for (file, result) in files.iter().zip(results) {
-                result.replay_failure.map_or(Ok(()), Err).map_err(at(file))?;
-                replayed.histories += 1;
-            }
+            runs.insert(run);
+            batch.push((file, history));
         }
-        Ok(replayed)
+        replay(batch).await?;
+        Ok(Replayed { histories: files.len(), ..replayed })
     }
 
     async fn read(&self, file: &Path, replayed: &mut Replayed) -> Result<History, Cause> {

@@ -95,6 +95,6 @@ fn verify(
     let Some(Dispatch { run_id, step, tool, args, caller, .. }) = dispatch else { return Ok(()) };
     let run = Run { namespace, run_id, workflow_id: workflow_id.into() };
     let args = Args::parse(&args).map_err(|_| TokenError::OtherCall("arguments"))?;
-    let call = Call { run, step: step.unwrap_or_default(), tool, args, caller };
+    let call = Call { run, step, tool, args, caller };
     token.verify(secret, &call).map(drop)
 }

@@ -34,10 +34,7 @@ impl Journal {
         for (place, step) in plan.turns.iter().flatten().enumerate() {
             let tool = if step.is_activity { "Payments::refund" } else { &step.tool };
             let (args, user) = (step.args.parse::<Value>().unwrap(), &plan.caller.user);
-            // This refusal is the workflow's own word on a call that it never made. The run that a
-            // reset cut off may have made it.
-            let told =
-                outcomes.get(place).filter(|it| !it.message().contains("before it was made"));
+            let told = outcomes.get(place);
             self.note(
                 json!({ "call": { "args": args, "told": told, "tool": tool, "user": user } }),
             );
