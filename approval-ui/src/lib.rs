@@ -66,7 +66,7 @@ impl Inbox {
         Self { provider, ..self }
     }
 
-    /// Links each request to its workflow in Temporal's web UI at this address.
+    /// Links each call that came through Temporal to its workflow, in the web UI at this address.
     #[must_use]
     pub fn with_temporal_ui(self, temporal_ui: Option<Url>) -> Self {
         Self { temporal_ui, ..self }

@@ -71,11 +71,17 @@ pub(crate) async fn show(
 
 impl Inbox {
     pub(crate) fn workflow_link(&self, run: &Run) -> Option<String> {
-        let mut url = self.temporal_ui.clone()?;
+        let mut url = self.temporal_ui.clone().filter(|_| is_on_temporal(run))?;
         let path = ["namespaces", &run.namespace, "workflows", &run.workflow_id];
         url.path_segments_mut().ok()?.pop_if_empty().extend(path);
         Some(url.into())
     }
+}
+
+/// No entry names its door. Temporal draws a UUID for a run once the workflow has its id, while
+/// every other door makes the workflow id from the run id.
+fn is_on_temporal(Run { workflow_id, run_id, .. }: &Run) -> bool {
+    run_id.split('-').map(str::len).eq([8, 4, 4, 4, 12]) && !workflow_id.ends_with(run_id.as_str())
 }
 
 fn outcome(request: &Request, ending: Option<&Ending>) -> Option<Outcome> {

@@ -1,8 +1,8 @@
 //! Every route over plain HTTP: signed out, in the wrong group, and from another site.
 
-use permitslip::core::{Account, Caller, Credential, Status};
+use permitslip::core::{Account, Caller, Credential, Run, Status};
 use permitslip::gate::desk::Identity;
-use permitslip::gate::{Authorized, Report};
+use permitslip::gate::{Ask, Authorized, NoFacts, Report};
 use permitslip_inbox::{BadSite, Inbox, Site};
 use reqwest::{Client, Method, RequestBuilder, StatusCode};
 use serde_json::{Value, json};
@@ -306,5 +306,31 @@ async fn behind_tls_the_cookie_is_secure_and_the_hosts_alone() {
         ("approvals.example", BadSite::NotAnOrigin),
     ] {
         assert_eq!(address.parse::<Site>(), Err(why));
+    }
+}
+
+#[tokio::test]
+async fn only_a_call_that_came_through_temporal_links_to_its_ui() {
+    const UUID: &str = "0198c0de-7a11-7b3e-9c55-2f6d1e4a8b90";
+    let scene = Scene::set("lead").await;
+    let (gate, cookie) = (&scene.office.rig.gate, scene.cookie("lead", "finance").await);
+    let hook = format!("claude-code/{UUID}");
+    for (workflow_id, run_id, is_linked) in [
+        ("ticket-1", UUID, true),
+        (hook.as_str(), UUID, false),
+        (UUID, UUID, false),
+        ("http/support/chat-1", "chat-1", false),
+        ("release", "1", false),
+    ] {
+        let (workflow_id, run_id) = (workflow_id.into(), run_id.into());
+        let run = Run { namespace: "default".into(), workflow_id, run_id };
+        let ask = Ask::new(run, "1", "refund", r#"{"cents": 9000}"#, Caller::agent("support"));
+        let request = scene.office.waiting(gate.authorize(ask, &NoFacts).await.unwrap()).await;
+        let subject = &request.decision.subject;
+        for path in [page_of(&request), format!("/calls/{}", subject.call)] {
+            let page = scene.send(&("", path, None), &cookie).await.error_for_status().unwrap();
+            let page = page.text().await.unwrap();
+            assert_eq!(page.contains("temporal.example"), is_linked, "{:?}", subject.run);
+        }
     }
 }
