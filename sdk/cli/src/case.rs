@@ -66,7 +66,7 @@ impl Case {
             (Some(Ending::Refused(_)), ..) => "refused",
             (Some(Ending::Failed(_)), ..) => "failed",
             (Some(Ending::Unknown(_)), ..) => "unknown",
-            (None, Some(Body::Permit(_)), _) => "running",
+            (None, Some(Body::Permit(_) | Body::Redemption { .. }), _) => "running",
             (None, Some(Body::Outcome { .. }), _) | (None, _, None) => "retrying",
             (None, _, Some(request)) => request_state(request),
         }

@@ -1,5 +1,7 @@
 //! `pending`, `show` and `resolve`.
 
+use permitslip_core::Intent;
+use permitslip_gate::Authorized;
 use serde_json::json;
 
 use crate::site::{POLICY, Site};
@@ -36,6 +38,17 @@ fn show_finds_a_call_by_either_id_and_gives_its_votes_and_outcome() {
     for part in ["approved by operator", "change 118", "Outcome: done", r#""release": 41"#] {
         assert!(screen.contains(part), "{screen}");
     }
+}
+
+#[test]
+fn a_call_still_runs_once_its_permit_is_redeemed() {
+    let site = Site::new(POLICY);
+    let answer = site.try_call(site.ask(r#"{"env":"staging"}"#)).unwrap();
+    let Authorized::Run(permit) = answer else { panic!("{answer:?}") };
+    let intent = Intent::new("deploy", permit.canonical_args());
+    site.runtime.block_on(site.gate.redeem(permit.signed(), &intent)).unwrap();
+    let call = permit.attempt().call.to_string();
+    assert_eq!(site.run(&["show", &call, "--json"]).json()["state"], "running");
 }
 
 #[test]
