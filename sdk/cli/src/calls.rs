@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use permitslip_core::Vote;
 use serde_json::json;
 
-use crate::case::{Case, approvals, request_json};
+use crate::case::{Case, request_json};
 use crate::output::Output;
 use crate::project;
 use crate::screen::{count, short, span, table};
@@ -67,12 +67,13 @@ async fn pending(out: Output) -> Result<()> {
         for request in &page {
             let caller = request.shown.as_ref().map(|shown| &shown.caller);
             values.extend(out.json.then(|| request_json(request, &active, now)));
+            let approvals = request.approvals(active.authority(), now).len();
             rows.push([
                 short(request.id),
                 request.decision.subject.tool.clone(),
                 caller.map_or("-", |it| &it.agent).into(),
                 caller.and_then(|it| it.user.as_deref()).unwrap_or("-").into(),
-                format!("{}/{}", approvals(request, &active, now).len(), request.rule().quorum),
+                format!("{approvals}/{}", request.rule().quorum),
                 span(now.since(request.asked)),
                 span(request.deadline.since(now)),
             ]);

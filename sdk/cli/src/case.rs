@@ -128,7 +128,8 @@ impl Case {
             .iter()
             .for_each(|id| screen.field("Replaced", format!("by request {id}")));
         if request.closed().is_none() {
-            approvals(request, &self.active, self.now)
+            request
+                .approvals(self.active.authority(), self.now)
                 .iter()
                 .for_each(|name| screen.field("Approved", name));
         }
@@ -214,15 +215,9 @@ pub fn request_json(request: &Request, active: &Active, now: Time) -> Value {
         "deadline": request.deadline.to_string(),
         "group": request.rule().group,
         "quorum": request.rule().quorum,
-        "approvals": approvals(request, active, now),
+        "approvals": request.approvals(active.authority(), now),
         "votes": votes.collect::<Value>(),
     })
-}
-
-/// The people whose approval counts today.
-pub fn approvals<'a>(request: &'a Request, active: &Active, now: Time) -> Vec<&'a str> {
-    let votes = request.poll(active.authority(), now).map(|poll| poll.approvals(request.votes()));
-    votes.unwrap_or_default().iter().map(|signed| signed.vote.approver.as_str()).collect()
 }
 
 /// Who must approve, in words.

@@ -8,7 +8,7 @@ use permitslip_core::{CastVote, Choice, Closed, Role, Time, Vote, json::text_of,
 use permitslip_gate::{Active, Error, Gate, KeyFile, Request, Setup, protocol};
 use serde_json::json;
 
-use crate::case::{Case, approvals, request_json};
+use crate::case::{Case, request_json};
 use crate::output::{self, Output};
 use crate::screen::{count, short};
 use crate::{project, prompt};
@@ -141,7 +141,7 @@ fn report(request: &Request, active: &Active, voter: &str, now: Time, out: Outpu
         Some(_) => out.line("The tool will not run, and the model gets your reason."),
         None => {
             let missing = (request.rule().quorum as usize)
-                .saturating_sub(approvals(request, active, now).len());
+                .saturating_sub(request.approvals(active.authority(), now).len());
             let missing = count(missing, "more approval");
             out.line(&format!("The call waits for {missing}, until {}.", request.deadline))
         }

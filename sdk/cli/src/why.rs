@@ -8,7 +8,7 @@ use permitslip_gate::{Gate, Request, protocol};
 use serde::Serialize;
 use serde_json::json;
 
-use crate::case::{Case, approvals, needs};
+use crate::case::{Case, needs};
 use crate::operate::{frozen_json, frozen_tools};
 use crate::output::Output;
 use crate::project;
@@ -86,7 +86,7 @@ impl Wait {
             ("waiting", Some(request)) if request.is_opened() => {
                 let (authority, now) = (case.active.authority(), gate.now());
                 can_vote.extend(request.awaited(authority, now)?.into_iter().map(String::from));
-                let has = approvals(request, &case.active, now).len();
+                let has = request.approvals(authority, now).len();
                 let next = match has + can_vote.len() < request.rule().quorum as usize {
                     true => "too few people can vote; see `permitslip approver add`".into(),
                     false => format!("`permitslip approve {}`, or `reject`", short(request.id)),

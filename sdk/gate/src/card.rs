@@ -2,7 +2,7 @@
 
 use permitslip_core::{
     ApprovalRule, Authority, Choice, Closed, Decided, Disclosure, KeyId, Poll, RequestId,
-    SignedVote, Time, Vote,
+    SignedVote, Time, Vote, Widen, folded,
 };
 
 use crate::store::requests::Progress;
@@ -71,8 +71,32 @@ impl Request {
     /// The request as these approvers would vote on it at `now`.
     pub fn poll<'a>(&'a self, authority: &'a Authority, now: Time) -> Result<Poll<'a>> {
         let (subject, caller) = (&self.decision.subject, &self.disclosure()?.caller);
-        let widened = self.rule.widens(self.asked).is_some_and(|time| time <= now);
+        let widened = self.wider(now).is_some();
         Ok(Poll { request: self.id, subject, caller, rule: &self.rule, authority, widened })
+    }
+
+    /// The people whose approvals count at `now`. An erased request has none.
+    pub fn approvals(&self, authority: &Authority, now: Time) -> Vec<&str> {
+        let votes = self.poll(authority, now).map(|poll| poll.approvals(self.votes()));
+        votes.unwrap_or_default().iter().map(|signed| signed.vote.approver.as_str()).collect()
+    }
+
+    /// Whether its workflow has opened it. Until then it is in no approver's list.
+    pub fn is_opened(&self) -> bool {
+        self.progress.opened
+    }
+
+    /// The people who have a key, may vote on it at `now`, and have not approved it.
+    pub fn awaited<'a>(&self, authority: &'a Authority, now: Time) -> Result<Vec<&'a str>> {
+        let poll = self.poll(authority, now)?;
+        let voted: Vec<_> = self.approvals(authority, now).into_iter().map(folded).collect();
+        let names = authority
+            .approvers()
+            .filter(|it| !it.credentials.is_empty())
+            .map(|it| it.name.as_str());
+        Ok(names
+            .filter(|name| poll.admits(name).is_ok() && !voted.contains(&folded(name)))
+            .collect())
     }
 
     /// The vote for an approver to sign with the credential `key_id`.
@@ -108,6 +132,17 @@ impl Request {
     pub(crate) fn still_waits(&self, now: Time) -> Result<()> {
         let expired = (now >= self.deadline).then_some(Closed::Expired);
         self.closed().or(expired).map_or(Ok(()), |state| Err(Error::Closed(state)))
+    }
+
+    /// Whether it is open at `now` to anybody, or to a group that `is_own` accepts.
+    pub(crate) fn is_for(&self, now: Time, is_own: impl Fn(&str) -> bool) -> bool {
+        self.rule.group.as_deref().is_none_or(&is_own)
+            || self.wider(now).is_some_and(|wider| is_own(&wider.group))
+    }
+
+    /// The second group, once it may vote.
+    fn wider(&self, now: Time) -> Option<&Widen> {
+        self.rule.widen.as_ref().filter(|_| self.rule.widens(self.asked) <= Some(now))
     }
 
     pub(crate) fn disclosure(&self) -> Result<&Disclosure> {

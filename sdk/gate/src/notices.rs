@@ -67,11 +67,7 @@ impl Route {
     }
 
     fn wants(&self, request: &Request, now: Time) -> bool {
-        let rule = request.rule();
-        let (Some(own), Some(first)) = (&self.group, &rule.group) else { return true };
-        let widened = rule.widens(request.asked).is_some_and(|time| time <= now);
-        let wider = rule.widen.as_ref().filter(|_| widened).map(|widen| &widen.group);
-        [first].into_iter().chain(wider).any(|group| folded(group) == folded(own))
+        self.group.as_ref().is_none_or(|own| request.is_for(now, |it| folded(it) == folded(own)))
     }
 }
 

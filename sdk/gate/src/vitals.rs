@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use permitslip_core::{Authority, CallId, Time, folded};
+use permitslip_core::{CallId, Time};
 
 use crate::store::entries::Row;
 use crate::store::{calls, parsed};
@@ -99,26 +99,5 @@ impl Records<'_> {
         let query = sqlx::query("SELECT id FROM outbox WHERE address = $1 LIMIT 1");
         let query = query.bind(protocol::workflow_id(request.id));
         Ok(query.fetch_optional(&mut *self.0.reader().await?).await?.is_some())
-    }
-}
-
-impl Request {
-    /// Whether its workflow has opened it. Until then it is in no approver's list.
-    pub fn is_opened(&self) -> bool {
-        self.progress.opened
-    }
-
-    /// The people who have a key, may vote on it at `now`, and have not approved it.
-    pub fn awaited<'a>(&self, authority: &'a Authority, now: Time) -> Result<Vec<&'a str>> {
-        let poll = self.poll(authority, now)?;
-        let voted: Vec<_> =
-            poll.approvals(self.votes()).iter().map(|it| folded(&it.vote.approver)).collect();
-        let names = authority
-            .approvers()
-            .filter(|it| !it.credentials.is_empty())
-            .map(|it| it.name.as_str());
-        Ok(names
-            .filter(|name| poll.admits(name).is_ok() && !voted.contains(&folded(name)))
-            .collect())
     }
 }

@@ -49,9 +49,7 @@ impl Desk {
 
     /// The people whose approvals count.
     pub fn approvals<'a>(&self, request: &'a Request) -> Vec<&'a str> {
-        let poll = request.poll(self.active.authority(), self.now());
-        let approvals = poll.map(|poll| poll.approvals(request.votes())).unwrap_or_default();
-        approvals.into_iter().map(|signed| signed.vote.approver.as_str()).collect()
+        request.approvals(self.active.authority(), self.now())
     }
 
     /// Whether this person's approval counts already.

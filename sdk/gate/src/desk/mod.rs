@@ -111,9 +111,6 @@ impl Desk {
 
     /// Whether a request is of this person's groups.
     pub fn sees(&self, request: &Request) -> bool {
-        let rule = request.rule();
-        let wider = rule.widen.as_ref().filter(|_| rule.widens(request.asked) <= Some(self.now()));
-        rule.group.as_ref().is_none_or(|group| self.approver.is_in(group))
-            || wider.is_some_and(|it| self.approver.is_in(&it.group))
+        request.is_for(self.now(), |group| self.approver.is_in(group))
     }
 }
