@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::keyring::random;
 use crate::store::Tx;
-use crate::store::calls::{CallRow, End, Key, Lookup};
+use crate::store::calls::{CallRow, End, Key, Lookup, Progress};
 use crate::{Ask, Attempt, Ending, Error, Gate, Refusal, Result};
 
 /// How long a report waits for a store that is down, before its call is left unknown.
@@ -174,9 +174,7 @@ impl Tx {
                 .note(row.salt()?, reason, |text_hash| Body::Settlement { call, text_hash })
                 .await?;
             let progress = &mut row.progress;
-            let never_ran = End::Refused { code: Refusal::WITHDRAWN.into(), entry };
-            let end = progress.last_error.map_or(never_ran, |entry| End::Failed { entry });
-            progress.end = progress.open.is_empty().then_some(end);
+            progress.end = progress.open.is_empty().then(|| progress.given_up(entry));
             progress.settled = true;
             row.lapse(self.now);
             self.save_call(&row);
@@ -218,5 +216,13 @@ impl Tx {
         row.lapse(self.now);
         self.save_call(row);
         Ok(Ending::Unknown(row.id))
+    }
+}
+
+impl Progress {
+    /// How a call ends that is given up with no attempt out. The reason lies beside `entry`.
+    pub(crate) fn given_up(&self, entry: u64) -> End {
+        let never_ran = End::Refused { code: Refusal::WITHDRAWN.into(), entry };
+        self.last_error.map_or(never_ran, |entry| End::Failed { entry })
     }
 }

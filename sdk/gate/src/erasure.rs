@@ -7,9 +7,9 @@ use permitslip_core::{Body, CallId, Closed, Time};
 use serde::Serialize;
 
 use crate::admin::By;
-use crate::store::calls::{CallRow, End};
+use crate::store::calls::CallRow;
 use crate::store::{Tx, parsed, requests};
-use crate::{Admin, Error, Filter, Refusal, Result, protocol};
+use crate::{Admin, Error, Filter, Result, protocol};
 
 /// How many calls are erased in one transaction, which other calls wait for.
 const BATCH: usize = 100;
@@ -92,11 +92,8 @@ impl Tx {
                 unfinished.push(id);
             } else if row.salt().is_ok() {
                 // An abandoned call ends here. No text lies beside the first entry, as none may.
-                let (progress, entry) = (&mut row.progress, 0);
-                let never_ran = End::Refused { code: Refusal::WITHDRAWN.into(), entry };
-                progress.end.get_or_insert(
-                    progress.last_error.map_or(never_ran, |entry| End::Failed { entry }),
-                );
+                let (given_up, progress) = (row.progress.given_up(0), &mut row.progress);
+                progress.end.get_or_insert(given_up);
                 if progress.open.is_empty() {
                     // They tell its amounts, and only a late report would need them.
                     progress.holds = Default::default();
