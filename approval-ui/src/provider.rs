@@ -17,11 +17,11 @@ use openidconnect::{
     EndpointNotSet, EndpointSet, HttpRequest, HttpResponse, IssuerUrl, Nonce, OAuth2TokenResponse,
     PkceCodeChallenge, PkceCodeVerifier, RedirectUrl, Scope, TokenResponse, UserInfoClaims,
 };
-use permitslip_core::{Account, folded};
+use permitslip_core::{Account, folded, is_loopback};
 use permitslip_gate::desk::Identity;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
-use url::{Host, Url};
+use url::Url;
 
 use crate::page::{Answer, Problem};
 use crate::session::Next;
@@ -197,13 +197,7 @@ pub(crate) async fn finish(
 
 /// Whether nobody on the network can read or change what is sent there.
 fn is_private(url: &Url) -> bool {
-    url.scheme() == "https"
-        || match url.host() {
-            Some(Host::Domain(name)) => name == "localhost",
-            Some(Host::Ipv4(address)) => address.is_loopback(),
-            Some(Host::Ipv6(address)) => address.is_loopback(),
-            None => false,
-        }
+    url.scheme() == "https" || url.host_str().is_some_and(is_loopback)
 }
 
 async fn fetch(request: HttpRequest) -> std::io::Result<HttpResponse> {

@@ -7,10 +7,10 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use axum::http::{HeaderMap, HeaderName, HeaderValue};
-use permitslip_core::Caller;
+use permitslip_core::{Caller, is_loopback};
 use permitslip_http::mcp::{Listener, Proxy, Server};
 use serde_json::json;
-use url::{Host, Url};
+use url::Url;
 
 use crate::output::{self, Output};
 use crate::project::{self, Namespace};
@@ -101,12 +101,7 @@ impl Command {
 
     fn server(&self) -> Result<Server> {
         let Some(url) = &self.url else { return Ok(Server::Command(self.program.clone())) };
-        let is_local = match url.host() {
-            Some(Host::Domain(name)) => name == "localhost",
-            Some(Host::Ipv4(address)) => address.is_loopback(),
-            Some(Host::Ipv6(address)) => address.is_loopback(),
-            None => false,
-        };
+        let is_local = url.host_str().is_some_and(is_loopback);
         match url.scheme() {
             "https" => {}
             "http" if is_local || self.header.is_empty() => {}

@@ -67,7 +67,7 @@ pub use gauge::Gauge;
 pub use json::JsonError;
 pub use key::{BadKey, KeyId, PublicKey, Role, SecretKey, Signature};
 pub use ledger::{Fault, Head};
-pub use matchers::host::{Hosts, Target};
+pub use matchers::host::{Hosts, Target, is_loopback};
 pub use matchers::path::normal_path;
 pub use matchers::shell::command_words;
 pub use pack::{Counter, Effect, Pack, Rule};

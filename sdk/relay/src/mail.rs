@@ -1,10 +1,9 @@
 //! Notifications by e-mail, as plain text.
 
-use std::net::IpAddr;
-
 use lettre::message::header::ContentType;
 use lettre::message::{Mailbox, MessageBuilder};
 use lettre::{AsyncSmtpTransport, AsyncTransport, Tokio1Executor};
+use permitslip_core::is_loopback;
 use url::Url;
 
 use crate::message::{Item, Message};
@@ -46,8 +45,7 @@ impl Mail {
 /// Mail that leaves the machine needs TLS, unless the URL says otherwise.
 fn secured(url: &str) -> Option<Url> {
     let mut url: Url = url.parse().ok()?;
-    let host = url.host_str()?.trim_matches(['[', ']']);
-    let is_local = host == "localhost" || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback());
+    let is_local = is_loopback(url.host_str()?);
     if url.scheme() == "smtp" && !is_local && url.query_pairs().all(|(key, _)| key != "tls") {
         url.query_pairs_mut().append_pair("tls", "required");
     }

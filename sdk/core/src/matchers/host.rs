@@ -195,6 +195,12 @@ impl Hosts {
     }
 }
 
+/// Whether a URL's host is this machine, so that what is sent there crosses no network.
+pub fn is_loopback(host: &str) -> bool {
+    let address = host.trim_matches(['[', ']']).parse::<IpAddr>();
+    host == "localhost" || address.is_ok_and(|it| it.is_loopback())
+}
+
 fn is_private(address: IpAddr) -> bool {
     match address.to_canonical() {
         IpAddr::V4(it) => PRIVATE_V4.iter().any(|net| net.contains(&it)),

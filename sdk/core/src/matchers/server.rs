@@ -2,9 +2,10 @@
 
 use std::collections::HashSet;
 
-use url::{Host, Url};
+use url::Url;
 
 use super::glob::{Globs, WILDCARDS};
+use super::host::is_loopback;
 use super::path::ancestors;
 use super::{Test, anything, each};
 use crate::rule::Fault;
@@ -31,11 +32,9 @@ pub(super) fn listed(entries: &[&str]) -> Result<Test, Fault> {
 
 /// Whether the server is reached without clear text on a network.
 pub(crate) fn is_secure(server: &str) -> bool {
-    parse(server).is_ok_and(|url| match (url.scheme(), url.host()) {
-        ("https" | "wss" | "mcp" | "stdio", _) => true,
-        ("http" | "ws", Some(Host::Domain(name))) => name == "localhost",
-        ("http" | "ws", Some(Host::Ipv4(address))) => address.is_loopback(),
-        ("http" | "ws", Some(Host::Ipv6(address))) => address.is_loopback(),
+    parse(server).is_ok_and(|url| match url.scheme() {
+        "https" | "wss" | "mcp" | "stdio" => true,
+        "http" | "ws" => url.host_str().is_some_and(is_loopback),
         _ => false,
     })
 }
