@@ -2,7 +2,7 @@
 
 use std::process::ExitCode;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use permitslip_core::Args;
 use serde_json::json;
 
@@ -32,7 +32,7 @@ pub struct Source {
 impl Command {
     pub fn run(self, out: Output) -> Result<ExitCode> {
         let (Self::Canonical(Source { file }) | Self::Hash(Source { file })) = &self;
-        let args = Args::parse(&file.read(Args::MAX_BYTES)?).with_context(|| file.to_string())?;
+        let args = file.args()?;
         match self {
             Self::Canonical(_) if out.json => out.value(&json!({ "canonical": args })),
             Self::Canonical(_) if out.is_terminal() => out.line(args.text()),

@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::SystemTime;
 
-use anyhow::{Context, Result, bail};
-use permitslip_core::{Args, Decimal, Decision, Passport, RuleTrace, Time, Verdict, did_you_mean};
+use anyhow::{Result, bail};
+use permitslip_core::{Args, Decimal, Decision, RuleTrace, Time, Verdict, did_you_mean};
 use permitslip_gate::author::{self, Format, Trial};
 use permitslip_gate::config::PolicyFile;
 use serde_json::{Value, json};
@@ -123,8 +123,7 @@ impl Call {
     fn trial(self) -> Result<Trial> {
         let now = self.now.unwrap_or_else(|| SystemTime::now().into());
         let mut trial = if let (Some(pack), Some(file)) = (&self.pack, &self.passport) {
-            let passport = Passport::parse(&file.read(Passport::MAX_BYTES)?);
-            let trial = Trial::of_pack(pack, passport.with_context(|| file.to_string())?, now)?;
+            let trial = Trial::of_pack(pack, file.passport()?, now)?;
             for fault in trial.limit_faults() {
                 output::note(&format!("warning: {file}: {fault}"));
             }
@@ -133,11 +132,8 @@ impl Call {
             let (agent, tool) = self.agent.zip(self.tool).unwrap_or_default();
             Trial::of_tool(&PolicyFile::load(&self.policy)?, &agent, &tool, now)?
         };
-        let read = |file: &Input| {
-            Args::parse(&file.read(Args::MAX_BYTES)?).with_context(|| file.to_string())
-        };
-        trial.args = read(&self.context)?;
-        trial.facts = self.facts.as_ref().map_or_else(|| Ok(Args::empty()), read)?;
+        trial.args = self.context.args()?;
+        trial.facts = self.facts.as_ref().map_or_else(|| Ok(Args::empty()), Input::args)?;
         trial.caller.user = self.user;
         for (name, total) in self.usage {
             if trial.policy.counter_names().all(|known| known != name) {

@@ -153,10 +153,7 @@ impl Case {
         let so_far = if self.ending.is_none() { "none yet; the call is " } else { "" };
         screen.heading(&format!("Outcome: {so_far}{}", self.state()));
         match &self.ending {
-            Some(Ending::Done { result: Ok(text), .. }) => match Args::parse(text) {
-                Ok(result) => screen.json(&result),
-                Err(_) => screen.quote(text),
-            },
+            Some(Ending::Done { result: Ok(text), .. }) => screen.document(text),
             Some(Ending::Done { result: Err(omitted), .. }) => screen.quote(&omitted.to_string()),
             Some(Ending::Refused(refusal)) => screen.quote(&refusal.to_string()),
             Some(Ending::Failed(error)) => screen.quote(error),

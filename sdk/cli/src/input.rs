@@ -8,6 +8,7 @@ use std::path::PathBuf;
 use std::str::FromStr;
 
 use anyhow::{Context, Result, ensure};
+use permitslip_core::{Args, Passport};
 
 /// A path on the command line, where `-` means standard input.
 #[derive(Debug, Clone)]
@@ -20,6 +21,16 @@ impl Input {
     /// Reads the whole text, but never more than `limit` bytes of it.
     pub fn read(&self, limit: usize) -> Result<String> {
         self.text(limit).with_context(|| format!("cannot read {self}"))
+    }
+
+    /// Reads arguments or facts.
+    pub fn args(&self) -> Result<Args> {
+        Args::parse(&self.read(Args::MAX_BYTES)?).with_context(|| self.to_string())
+    }
+
+    /// Reads a passport. This checks no signature.
+    pub fn passport(&self) -> Result<Passport> {
+        Passport::parse(&self.read(Passport::MAX_BYTES)?).with_context(|| self.to_string())
     }
 
     fn text(&self, limit: usize) -> Result<String> {

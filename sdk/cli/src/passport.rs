@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Context, Result, bail, ensure};
-use permitslip_core::{Args, Passport, PublicKey, Role, Standing, Status, Time, did_you_mean};
+use anyhow::{Result, bail, ensure};
+use permitslip_core::{Passport, PublicKey, Role, Standing, Status, Time, did_you_mean};
 use permitslip_gate::{Active, Clock, Gate, read_public_keys};
 use serde_json::{Value, json};
 
@@ -71,13 +71,13 @@ impl Command {
     pub async fn run(self, out: Output) -> Result<ExitCode> {
         match self {
             Self::Issue { file, reason } => {
-                let (passport, gate) = (read(&file)?, project::gate().await?);
+                let (passport, gate) = (file.passport()?, project::gate().await?);
                 project::admin(&gate, &reason)?.issue(&passport).await?;
                 report(&gate, passport.agent(), out).await
             }
             Self::Show { agent, signed } => show(&agent, signed, out).await,
             Self::List => list(out).await,
-            Self::Verify { file, keys } => verify(&read(&file)?, keys, out).await,
+            Self::Verify { file, keys } => verify(&file.passport()?, keys, out).await,
             Self::Suspend(hold) => hold.set(Status::Suspended, out).await,
             Self::Resume(hold) => hold.set(Status::Active, out).await,
             Self::Revoke(hold) => hold.set(Status::Revoked, out).await,
@@ -156,10 +156,6 @@ pub fn status(Standing { passport, status, authentic }: Standing<'_>, now: Time)
     }
 }
 
-fn read(file: &Input) -> Result<Passport> {
-    Passport::parse(&file.read(Passport::MAX_BYTES)?).with_context(|| file.to_string())
-}
-
 async fn report(gate: &Gate, agent: &str, out: Output) -> Result<()> {
     let active = gate.records().active().await?;
     let held = Held::of(&active, agent, gate.now())?;
@@ -187,10 +183,7 @@ async fn show(agent: &str, signed: bool, out: Output) -> Result<()> {
     screen.field("Status", held.status());
     screen.field("Source", held.source());
     screen.heading("Signed document; the status above overrides its own");
-    match Args::parse(passport.text()) {
-        Ok(document) => screen.json(&document),
-        Err(_) => screen.quote(passport.text()),
-    }
+    screen.document(passport.text());
     screen.print(out)
 }
 

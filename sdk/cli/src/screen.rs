@@ -71,6 +71,14 @@ impl Screen {
         self.quote(&line);
     }
 
+    /// A text as [`Screen::json`] if the strict parser takes it, and else as it is.
+    pub fn document(&mut self, text: &str) {
+        match Args::parse(text) {
+            Ok(json) => self.json(&json),
+            Err(_) => self.quote(text),
+        }
+    }
+
     /// The number of lines, if the first of them scroll out of the terminal.
     pub fn overflow(&self) -> Option<usize> {
         let lines = self.lines.len();
