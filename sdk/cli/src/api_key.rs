@@ -7,7 +7,7 @@ use permitslip_core::ApiKey;
 use serde_json::{Value, json};
 
 use crate::output::{self, Output};
-use crate::project;
+use crate::project::{self, Reason};
 use crate::screen::table;
 
 #[derive(clap::Subcommand)]
@@ -19,9 +19,8 @@ pub enum Command {
         /// An agent that it may speak for; give several if need be
         #[arg(long = "agent", value_name = "AGENT", required = true)]
         agents: Vec<String>,
-        /// Why, for the ledger
-        #[arg(long, default_value = "", hide_default_value = true)]
-        reason: String,
+        #[command(flatten)]
+        reason: Reason,
     },
     /// List the keys that work
     List,
@@ -29,19 +28,18 @@ pub enum Command {
     Revoke {
         /// The name that `api-key list` shows
         name: String,
-        /// Why, for the ledger
-        #[arg(long, default_value = "", hide_default_value = true)]
-        reason: String,
+        #[command(flatten)]
+        reason: Reason,
     },
 }
 
 impl Command {
     pub async fn run(self, out: Output) -> Result<ExitCode> {
         let gate = project::gate().await?;
-        let admin = |reason: &str| project::admin(&gate, reason);
+
         match self {
             Self::Add { name, agents, reason } => {
-                let secret = admin(&reason)?.add_api_key(&name, &agents).await?;
+                let secret = reason.admin(&gate)?.add_api_key(&name, &agents).await?;
                 if out.json {
                     out.value(&json!({ "name": name, "agents": agents, "secret": secret }))?;
                 } else {
@@ -50,7 +48,7 @@ impl Command {
                 }
             }
             Self::Revoke { name, reason } => {
-                admin(&reason)?.revoke_api_key(&name).await?;
+                reason.admin(&gate)?.revoke_api_key(&name).await?;
                 match out.json {
                     true => out.value(&json!({ "revoked": name })),
                     false => out.line(&format!("The API key {name} is revoked.")),

@@ -10,7 +10,7 @@ use permitslip_inbox::Site;
 use serde_json::{Value, json};
 
 use crate::output::{self, Output};
-use crate::project;
+use crate::project::{self, Reason};
 use crate::screen::table;
 
 #[derive(clap::Subcommand)]
@@ -47,9 +47,8 @@ pub struct Add {
     /// A group that they vote for
     #[arg(long, value_delimiter = ',')]
     group: Vec<String>,
-    /// Why, for the ledger
-    #[arg(long, default_value = "", hide_default_value = true)]
-    reason: String,
+    #[command(flatten)]
+    reason: Reason,
 }
 
 #[derive(clap::Args)]
@@ -74,9 +73,8 @@ pub struct Remove {
     /// Remove them only from this group
     #[arg(long, value_delimiter = ',')]
     group: Vec<String>,
-    /// Why, for the ledger
-    #[arg(long, default_value = "", hide_default_value = true)]
-    reason: String,
+    #[command(flatten)]
+    reason: Reason,
 }
 
 impl Command {
@@ -141,7 +139,7 @@ impl Add {
                 approver.groups.push(group.trim().into());
             }
         }
-        project::admin(gate, &self.reason)?.set_approver(approver.clone()).await?;
+        self.reason.admin(gate)?.set_approver(approver.clone()).await?;
         Ok(approver)
     }
 }
@@ -149,7 +147,8 @@ impl Add {
 impl Invite {
     async fn run(self, out: Output) -> Result<()> {
         let (Self { name, group, url }, gate) = (self, project::gate().await?);
-        let add = Add { name, key: Vec::new(), group, reason: "invited".into() };
+        let reason = Reason { reason: "invited".into() };
+        let add = Add { name, key: Vec::new(), group, reason };
         let Approver { name, groups, .. } = add.save(&gate).await?;
         let link = url.invitation(&gate.invite(&name).await?);
         if out.json {
@@ -165,7 +164,7 @@ impl Remove {
         let (gate, name) = (project::gate().await?, &self.name);
         let known = gate.records().active().await?.authority().approver(name).cloned();
         let mut approver = known.with_context(|| format!("{name:?} is not an approver"))?;
-        let admin = project::admin(&gate, &self.reason)?;
+        let admin = self.reason.admin(&gate)?;
         if self.key.is_empty() && self.group.is_empty() {
             admin.remove_approver(name).await?;
             return match out.json {

@@ -9,7 +9,7 @@ use serde_json::json;
 
 use crate::ledger::past;
 use crate::output::{self, Output};
-use crate::project;
+use crate::project::{self, Reason};
 
 #[derive(clap::Args)]
 pub struct Command {
@@ -46,7 +46,7 @@ impl Command {
             Which { before: Some(time), .. } => Erase::Before(time),
             _ => bail!("give --call, --user or --before"),
         };
-        let admin = project::admin(&gate, &self.reason)?;
+        let admin = Reason { reason: self.reason }.admin(&gate)?;
         if self.dry_run {
             let calls = admin.erasable(&which).await?;
             match out.json {

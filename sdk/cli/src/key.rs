@@ -8,7 +8,7 @@ use permitslip_core::{Checkpoint, KeyId, KeyState, Role};
 use serde_json::{Value, json};
 
 use crate::output::{self, Output};
-use crate::project;
+use crate::project::{self, Reason};
 use crate::screen::table;
 
 #[derive(clap::Subcommand)]
@@ -23,9 +23,8 @@ pub enum Command {
     Retire {
         /// The id that `key list` shows
         id: KeyId,
-        /// Why, for the ledger
-        #[arg(long, default_value = "", hide_default_value = true)]
-        reason: String,
+        #[command(flatten)]
+        reason: Reason,
     },
 }
 
@@ -35,19 +34,18 @@ pub struct New {
     #[arg(value_parser = PossibleValuesParser::new(["registry", "gate", "record", "token"])
         .try_map(|name| serde_json::from_value::<Role>(name.into())))]
     role: Role,
-    /// Why, for the ledger
-    #[arg(long, default_value = "", hide_default_value = true)]
-    reason: String,
+    #[command(flatten)]
+    reason: Reason,
 }
 
 impl Command {
     pub async fn run(self, out: Output) -> Result<ExitCode> {
         let gate = project::gate().await?;
-        let admin = |reason: &str| project::admin(&gate, reason);
+
         let key = match &self {
-            Self::Rotate(New { role, reason }) => admin(reason)?.rotate(*role).await?,
-            Self::Add(New { role, reason }) => admin(reason)?.add_key(*role).await?,
-            Self::Retire { id, reason } => admin(reason)?.retire_key(*id).await?,
+            Self::Rotate(New { role, reason }) => reason.admin(&gate)?.rotate(*role).await?,
+            Self::Add(New { role, reason }) => reason.admin(&gate)?.add_key(*role).await?,
+            Self::Retire { id, reason } => reason.admin(&gate)?.retire_key(*id).await?,
             Self::List => {
                 let active = gate.records().active().await?;
                 let checkpoint = gate.records().checkpoint().await.ok();

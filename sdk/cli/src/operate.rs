@@ -7,7 +7,7 @@ use permitslip_core::Authority;
 use serde_json::json;
 
 use crate::output::{self, Output};
-use crate::project;
+use crate::project::{self, Reason};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -26,9 +26,8 @@ pub enum Command {
 pub struct Scope {
     /// The tool; without one, all tools
     tool: Option<String>,
-    /// Why, for the ledger
-    #[arg(long, default_value = "", hide_default_value = true)]
-    reason: String,
+    #[command(flatten)]
+    reason: Reason,
 }
 
 #[derive(clap::Subcommand)]
@@ -56,7 +55,7 @@ impl Command {
 impl Scope {
     async fn set(self, frozen: bool, out: Output) -> Result<()> {
         let gate = project::gate().await?;
-        let admin = project::admin(&gate, &self.reason)?;
+        let admin = self.reason.admin(&gate)?;
         admin.set_frozen(self.tool.as_deref(), frozen).await?;
         let active = gate.records().active().await?;
         if out.json {

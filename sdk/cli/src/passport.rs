@@ -10,8 +10,9 @@ use serde_json::{Value, json};
 
 use crate::input::Input;
 use crate::output::Output;
+use crate::project::{self, Reason};
+use crate::prompt;
 use crate::screen::{Screen, table};
-use crate::{project, prompt};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -19,9 +20,8 @@ pub enum Command {
     Issue {
         /// A passport as JSON, or `-` for standard input
         file: Input,
-        /// Why, for the ledger
-        #[arg(long, default_value = "", hide_default_value = true)]
-        reason: String,
+        #[command(flatten)]
+        reason: Reason,
     },
     /// Show an agent's passport and its status
     Show {
@@ -55,9 +55,8 @@ pub enum Command {
 pub struct Hold {
     /// The agent
     agent: String,
-    /// Why, for the ledger
-    #[arg(long, default_value = "", hide_default_value = true)]
-    reason: String,
+    #[command(flatten)]
+    reason: Reason,
 }
 
 /// A passport in the registry, at one moment.
@@ -72,7 +71,7 @@ impl Command {
         match self {
             Self::Issue { file, reason } => {
                 let (passport, gate) = (file.passport()?, project::gate().await?);
-                project::admin(&gate, &reason)?.issue(&passport).await?;
+                reason.admin(&gate)?.issue(&passport).await?;
                 report(&gate, passport.agent(), out).await
             }
             Self::Show { agent, signed } => show(&agent, signed, out).await,
@@ -102,7 +101,7 @@ impl Hold {
         if status == Status::Revoked && prompt::is_attended() {
             prompt::confirm("Nothing undoes a revocation. Revoke this agent?")?;
         }
-        project::admin(&gate, &self.reason)?.set_status(&self.agent, status).await?;
+        self.reason.admin(&gate)?.set_status(&self.agent, status).await?;
         report(&gate, &self.agent, out).await
     }
 }

@@ -9,7 +9,7 @@ use permitslip_gate::{Difference, Plan, PolicyFile};
 use serde_json::json;
 
 use crate::output::{self, Output};
-use crate::project::{self, POLICY_FILE};
+use crate::project::{self, POLICY_FILE, Reason};
 use crate::prompt;
 use crate::screen::{count, short};
 
@@ -36,9 +36,8 @@ pub struct Apply {
     /// Do not ask
     #[arg(long, short)]
     yes: bool,
-    /// Why, for the ledger
-    #[arg(long, default_value = "", hide_default_value = true)]
-    reason: String,
+    #[command(flatten)]
+    reason: Reason,
 }
 
 #[derive(clap::Args)]
@@ -65,7 +64,7 @@ impl Command {
 impl Apply {
     async fn run(self, out: Output) -> Result<()> {
         let (file, gate) = (PolicyFile::load(&self.file)?, project::gate().await?);
-        let admin = project::admin(&gate, &self.reason)?;
+        let admin = self.reason.admin(&gate)?;
         let mut plan = admin.plan(&file).await?;
         announce(&plan, &file);
         if !self.dry_run {

@@ -29,9 +29,19 @@ pub fn actor() -> Result<String> {
     }
 }
 
-/// Makes changes in that name, with this reason for the ledger.
-pub fn admin<'a>(gate: &'a Gate, reason: &str) -> Result<Admin<'a>> {
-    Ok(gate.admin(&actor()?).because(reason))
+/// The option of every command that changes who may do what.
+#[derive(clap::Args)]
+pub struct Reason {
+    /// Why, for the ledger
+    #[arg(long, default_value = "", hide_default_value = true)]
+    pub reason: String,
+}
+
+impl Reason {
+    /// Makes changes in the name of [`actor`], for this reason.
+    pub fn admin<'a>(&self, gate: &'a Gate) -> Result<Admin<'a>> {
+        Ok(gate.admin(&actor()?).because(&self.reason))
+    }
 }
 
 /// The option of every command that takes calls from outside Temporal.
