@@ -14,11 +14,14 @@
 
 mod approval;
 mod args;
+mod assurance;
 pub mod audit;
 mod authority;
 mod binding;
 mod call;
+mod change;
 mod checkpoint;
+mod compile;
 mod decision;
 mod detail;
 mod digest;
@@ -51,9 +54,11 @@ mod vote;
 
 pub use approval::{ApprovalRule, Tier, Widen};
 pub use args::Args;
-pub use authority::{ApiKey, Approver, Authority, Change, Changed, Holding, KeyState, folded};
+pub use assurance::Assurance;
+pub use authority::{Authority, folded};
 pub use binding::{Binding, Mode, Source};
 pub use call::{Call, CallId, Caller, RequestId, Run, Subject};
+pub use change::{ApiKey, Approver, Change, Changed, Holding, KeyState};
 pub use checkpoint::{BadCheckpoint, Checkpoint};
 pub use decision::{Decision, ENGINE, Input, Screened, Standing, Verdict, decide, screen};
 pub use detail::{Detail, Disclosure, Edit, Reading};
@@ -72,7 +77,7 @@ pub use matchers::path::normal_path;
 pub use matchers::shell::command_words;
 pub use pack::{Counter, Effect, Pack, Rule};
 pub use passkey::{Algorithm, Assertion, Passkey};
-pub use passport::{Assurance, Passport, PassportError, Status};
+pub use passport::{Passport, PassportError, Status};
 pub use permit::{Intent, PermitError, SignedPermit, VerifiedPermit};
 pub use policy::{PolicyError, ToolPolicy};
 pub use quorum::{Poll, VoteError};
