@@ -28,6 +28,7 @@ mod active;
 mod admin;
 mod amend;
 mod api_keys;
+mod apply;
 mod ask;
 mod attempt;
 pub mod author;
@@ -61,7 +62,8 @@ mod turns;
 mod vitals;
 
 pub use active::Active;
-pub use admin::{Admin, Plan};
+pub use admin::Admin;
+pub use apply::Plan;
 pub use ask::{Ask, Facts, FactsError, NoFacts};
 pub use attempt::Report;
 pub use authorize::Authorized;

@@ -4,8 +4,10 @@
 //! for. Anything else is not found, so that its existence is not given away either.
 
 mod ballot;
+mod cases;
 mod departure;
 mod entrance;
+mod ledger;
 mod listing;
 mod oversight;
 mod passes;
@@ -17,9 +19,10 @@ use std::time::Duration;
 use permitslip_core::{Approver, Credential, Passkey, RequestId, Time};
 
 pub use ballot::Ballot;
+pub use cases::Case;
 pub use entrance::{Challenge, Identity};
+pub use ledger::Tally;
 pub use listing::{Filter, Page, Shelf};
-pub use oversight::{Case, Tally};
 use passes::Kind;
 pub use precedent::Precedent;
 

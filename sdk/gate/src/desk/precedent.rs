@@ -76,12 +76,3 @@ impl Desk {
         Ok(self.case_of(request.id).await?.original().cloned())
     }
 }
-
-impl Case {
-    /// The call as the agent made it, if an approver has edited it since.
-    pub fn original(&self) -> Option<&Disclosure> {
-        let mut shown = self.records.iter().filter_map(crate::Record::disclosure);
-        let first = shown.next()?;
-        shown.any(|later| later.reading.edited.is_some()).then_some(first)
-    }
-}
