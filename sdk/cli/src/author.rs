@@ -6,8 +6,8 @@ use std::time::SystemTime;
 
 use anyhow::{Result, bail};
 use permitslip_core::{Args, Decimal, Decision, RuleTrace, Time, Verdict, did_you_mean};
+use permitslip_gate::PolicyFile;
 use permitslip_gate::author::{self, Format, Trial};
-use permitslip_gate::config::PolicyFile;
 use serde_json::{Value, json};
 
 use crate::input::Input;

@@ -140,7 +140,7 @@ impl CallId {
 
 impl Subject {
     /// The first part of `call` that is not what this subject was made from.
-    pub fn differs_from(&self, call: &Call, salt: &Salt) -> Option<&'static str> {
+    pub(crate) fn differs_from(&self, call: &Call, salt: &Salt) -> Option<&'static str> {
         let asked = self.asked_hash.unwrap_or(self.args_hash);
         let parts = [
             (self.run == call.run, "run"),

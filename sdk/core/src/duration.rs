@@ -6,7 +6,7 @@ use jiff::{SignedDuration, Span, SpanRelativeTo};
 use serde::{Deserialize, Deserializer, Serializer, de, ser};
 
 /// Writes a duration.
-pub fn serialize<S: Serializer>(duration: &Duration, to: S) -> Result<S::Ok, S::Error> {
+pub(crate) fn serialize<S: Serializer>(duration: &Duration, to: S) -> Result<S::Ok, S::Error> {
     let duration = SignedDuration::try_from(*duration).map_err(ser::Error::custom)?;
     to.collect_str(&format_args!("{duration:#}"))
 }
@@ -25,7 +25,10 @@ pub mod optional {
     use super::{Deserializer, Duration, Serializer};
 
     /// Writes a duration.
-    pub fn serialize<S: Serializer>(duration: &Option<Duration>, to: S) -> Result<S::Ok, S::Error> {
+    pub(crate) fn serialize<S: Serializer>(
+        duration: &Option<Duration>,
+        to: S,
+    ) -> Result<S::Ok, S::Error> {
         super::serialize(&duration.unwrap_or_default(), to)
     }
 

@@ -252,7 +252,7 @@ pub enum Fate {
 
 impl Entry {
     /// Signs the entry.
-    pub fn sign(&self, key: &SecretKey) -> SignedEntry {
+    pub(crate) fn sign(&self, key: &SecretKey) -> SignedEntry {
         let text = json::text_of(self);
         SignedEntry { sig: key.sign(&hash(&text).0), text }
     }

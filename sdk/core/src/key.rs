@@ -95,7 +95,7 @@ impl PublicKey {
     }
 
     /// The key's 32 bytes.
-    pub fn to_bytes(&self) -> [u8; 32] {
+    pub(crate) fn to_bytes(self) -> [u8; 32] {
         self.0.to_bytes()
     }
 

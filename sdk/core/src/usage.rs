@@ -16,7 +16,7 @@ pub struct Charge {
     /// Covers the agent, the counter's scope and window, and its `per` values.
     pub key: Digest,
     /// The list of those values.
-    pub per: serde_json::Value,
+    pub(crate) per: serde_json::Value,
     /// Never negative. Zero if the call only reads the counter.
     pub amount: Decimal,
     /// How far back the counter remembers.

@@ -18,7 +18,7 @@ pub struct Ask {
     /// identifies the call in place of the step, which stays the one that the call was first made at.
     pub occurrence: Option<u32>,
     /// When the caller stops waiting for this dispatch. After that it is not decided.
-    pub answer_by: Option<Instant>,
+    pub(crate) answer_by: Option<Instant>,
     /// The approval token, once the call's request was approved.
     pub token: Option<String>,
     /// The id that the model's provider gave the call. It is recorded, and identifies nothing.
@@ -28,7 +28,7 @@ pub struct Ask {
     /// How long the attempt may take. After that its outcome counts as unknown.
     pub lease: Duration,
     /// The activity that will use the permit, if it leaves this process.
-    pub executor: Option<Executor>,
+    pub(crate) executor: Option<Executor>,
     /// Set if the gate chose the step, for a door whose calls have none.
     pub(crate) turn: Option<Turn>,
 }

@@ -68,11 +68,6 @@ impl KeyFile {
         Some(Self { role, seed: Zeroizing::new(const_hex::decode_to_array(seed).ok()?) })
     }
 
-    /// What the key is for.
-    pub fn role(&self) -> Role {
-        self.role
-    }
-
     /// The key that signs.
     pub fn signer(&self) -> SecretKey {
         SecretKey::from_seed(&self.seed)

@@ -22,11 +22,11 @@ const PAGE_BYTES: usize = 2 << 20;
 pub struct Header {
     /// The one call that the bundle proves. Without it, the bundle holds every entry.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub call: Option<CallId>,
+    pub(crate) call: Option<CallId>,
     /// The tree that the entries add up to, or prove their place in.
-    pub checkpoint: Checkpoint,
+    pub(crate) checkpoint: Checkpoint,
     /// [`Header::FORMAT`].
-    pub format: String,
+    pub(crate) format: String,
 }
 
 /// Each further line of a bundle.
@@ -103,7 +103,7 @@ pub fn verify(
 
 impl Header {
     /// The format that this version writes and reads.
-    pub const FORMAT: &str = "permitslip/bundle/1";
+    pub(crate) const FORMAT: &str = "permitslip/bundle/1";
 
     /// The header of a whole ledger, or of one call's part.
     pub fn new(checkpoint: Checkpoint, call: Option<CallId>) -> Self {

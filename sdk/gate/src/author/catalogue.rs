@@ -18,11 +18,11 @@ pub struct PackSummary {
     /// What the pack is for.
     pub description: &'static str,
     /// A passport needs one of these.
-    pub capabilities: &'static [String],
+    pub(crate) capabilities: &'static [String],
     /// The lowest assurance level that it accepts.
     pub min_assurance: Assurance,
     /// What each limit means.
-    pub limits: &'static BTreeMap<String, String>,
+    pub(crate) limits: &'static BTreeMap<String, String>,
 }
 
 /// A kind of file that people write.

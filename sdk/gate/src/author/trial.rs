@@ -28,7 +28,7 @@ pub struct Trial {
     /// Each counter's total before the call.
     pub usage: Usage,
     /// The time of the decision.
-    pub now: Time,
+    pub(crate) now: Time,
 }
 
 impl Trial {
@@ -82,7 +82,7 @@ impl Trial {
     }
 
     /// The call as the core takes it.
-    pub fn input(&self) -> Input<'_> {
+    fn input(&self) -> Input<'_> {
         let Self { tool, policy, passport, args, facts, caller, now, .. } = self;
         let passport = Some(Standing { passport, status: passport.status(), authentic: true });
         Input {

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use permitslip_core::Passport;
 use permitslip_gate::author::{Format, lint};
-use permitslip_gate::config::{PolicyFile, check_limits};
+use permitslip_gate::{PolicyFile, check_limits};
 use serde_json::{Value, json};
 
 use crate::bindings::REFUND;

@@ -12,7 +12,7 @@ mod packs;
 use std::path::Path;
 
 use permitslip_core::{Args, Caller, Decision, Input, Standing, Time, Usage};
-use permitslip_gate::config::PolicyFile;
+use permitslip_gate::PolicyFile;
 
 fn file(text: &str) -> PolicyFile {
     PolicyFile::parse(text, Path::new(".")).unwrap_or_else(|error| panic!("{error}"))
