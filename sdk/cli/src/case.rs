@@ -66,7 +66,7 @@ impl Case {
             (Some(Ending::Refused(_)), ..) => "refused",
             (Some(Ending::Failed(_)), ..) => "failed",
             (Some(Ending::Unknown(_)), ..) => "unknown",
-            (None, Some(Body::Permit(_)), _) => "running",
+            (None, Some(Body::Permit(_) | Body::Redemption { .. }), _) => "running",
             (None, Some(Body::Outcome { .. }), _) | (None, _, None) => "retrying",
             (None, _, Some(request)) => request_state(request),
         }
@@ -128,7 +128,8 @@ impl Case {
             .iter()
             .for_each(|id| screen.field("Replaced", format!("by request {id}")));
         if request.closed().is_none() {
-            approvals(request, &self.active, self.now)
+            request
+                .approvals(self.active.authority(), self.now)
                 .iter()
                 .for_each(|name| screen.field("Approved", name));
         }
@@ -152,10 +153,7 @@ impl Case {
         let so_far = if self.ending.is_none() { "none yet; the call is " } else { "" };
         screen.heading(&format!("Outcome: {so_far}{}", self.state()));
         match &self.ending {
-            Some(Ending::Done { result: Ok(text), .. }) => match Args::parse(text) {
-                Ok(result) => screen.json(&result),
-                Err(_) => screen.quote(text),
-            },
+            Some(Ending::Done { result: Ok(text), .. }) => screen.document(text),
             Some(Ending::Done { result: Err(omitted), .. }) => screen.quote(&omitted.to_string()),
             Some(Ending::Refused(refusal)) => screen.quote(&refusal.to_string()),
             Some(Ending::Failed(error)) => screen.quote(error),
@@ -214,15 +212,9 @@ pub fn request_json(request: &Request, active: &Active, now: Time) -> Value {
         "deadline": request.deadline.to_string(),
         "group": request.rule().group,
         "quorum": request.rule().quorum,
-        "approvals": approvals(request, active, now),
+        "approvals": request.approvals(active.authority(), now),
         "votes": votes.collect::<Value>(),
     })
-}
-
-/// The people whose approval counts today.
-pub fn approvals<'a>(request: &'a Request, active: &Active, now: Time) -> Vec<&'a str> {
-    let votes = request.poll(active.authority(), now).map(|poll| poll.approvals(request.votes()));
-    votes.unwrap_or_default().iter().map(|signed| signed.vote.approver.as_str()).collect()
 }
 
 /// Who must approve, in words.

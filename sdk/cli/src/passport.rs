@@ -3,15 +3,16 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Context, Result, bail, ensure};
-use permitslip_core::{Args, Passport, PublicKey, Role, Standing, Status, Time, did_you_mean};
+use anyhow::{Result, bail, ensure};
+use permitslip_core::{Passport, PublicKey, Role, Standing, Status, Time, did_you_mean};
 use permitslip_gate::{Active, Clock, Gate, read_public_keys};
 use serde_json::{Value, json};
 
 use crate::input::Input;
 use crate::output::Output;
+use crate::project::{self, Reason};
+use crate::prompt;
 use crate::screen::{Screen, table};
-use crate::{project, prompt};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -19,9 +20,8 @@ pub enum Command {
     Issue {
         /// A passport as JSON, or `-` for standard input
         file: Input,
-        /// Why, for the ledger
-        #[arg(long, default_value = "", hide_default_value = true)]
-        reason: String,
+        #[command(flatten)]
+        reason: Reason,
     },
     /// Show an agent's passport and its status
     Show {
@@ -55,9 +55,8 @@ pub enum Command {
 pub struct Hold {
     /// The agent
     agent: String,
-    /// Why, for the ledger
-    #[arg(long, default_value = "", hide_default_value = true)]
-    reason: String,
+    #[command(flatten)]
+    reason: Reason,
 }
 
 /// A passport in the registry, at one moment.
@@ -71,13 +70,13 @@ impl Command {
     pub async fn run(self, out: Output) -> Result<ExitCode> {
         match self {
             Self::Issue { file, reason } => {
-                let (passport, gate) = (read(&file)?, project::gate().await?);
-                project::admin(&gate, &reason)?.issue(&passport).await?;
+                let (passport, gate) = (file.passport()?, project::gate().await?);
+                reason.admin(&gate)?.issue(&passport).await?;
                 report(&gate, passport.agent(), out).await
             }
             Self::Show { agent, signed } => show(&agent, signed, out).await,
             Self::List => list(out).await,
-            Self::Verify { file, keys } => verify(&read(&file)?, keys, out).await,
+            Self::Verify { file, keys } => verify(&file.passport()?, keys, out).await,
             Self::Suspend(hold) => hold.set(Status::Suspended, out).await,
             Self::Resume(hold) => hold.set(Status::Active, out).await,
             Self::Revoke(hold) => hold.set(Status::Revoked, out).await,
@@ -102,7 +101,7 @@ impl Hold {
         if status == Status::Revoked && prompt::is_attended() {
             prompt::confirm("Nothing undoes a revocation. Revoke this agent?")?;
         }
-        project::admin(&gate, &self.reason)?.set_status(&self.agent, status).await?;
+        self.reason.admin(&gate)?.set_status(&self.agent, status).await?;
         report(&gate, &self.agent, out).await
     }
 }
@@ -156,10 +155,6 @@ pub fn status(Standing { passport, status, authentic }: Standing<'_>, now: Time)
     }
 }
 
-fn read(file: &Input) -> Result<Passport> {
-    Passport::parse(&file.read(Passport::MAX_BYTES)?).with_context(|| file.to_string())
-}
-
 async fn report(gate: &Gate, agent: &str, out: Output) -> Result<()> {
     let active = gate.records().active().await?;
     let held = Held::of(&active, agent, gate.now())?;
@@ -187,10 +182,7 @@ async fn show(agent: &str, signed: bool, out: Output) -> Result<()> {
     screen.field("Status", held.status());
     screen.field("Source", held.source());
     screen.heading("Signed document; the status above overrides its own");
-    match Args::parse(passport.text()) {
-        Ok(document) => screen.json(&document),
-        Err(_) => screen.quote(passport.text()),
-    }
+    screen.document(passport.text());
     screen.print(out)
 }
 
