@@ -1,11 +1,16 @@
 //! The way in that `docs/adopting.md` describes, with a workflow in flight.
 
+use permitslip::core::Role;
 use permitslip::testing::Replay;
-use permitslip::{Caller, Outcome, ToolCall};
-use permitslip_tests::{PAYMENTS_POLICY, Payments, Quirk, Refund, Rig, Worker, until};
+use permitslip::{ActivityTool, Caller, Guard, Outcome, ToolCall, Tools};
+use permitslip_tests::{PAYMENTS_POLICY, Payments, Quirk, Refund, Rig, Site, Worker, until};
+use std::path::Path;
 use std::time::Duration;
+use temporalio_client::Client;
 use temporalio_macros::{workflow, workflow_methods};
-use temporalio_sdk::{ActivityOptions, ApplicationFailure, WorkflowContext, WorkflowResult};
+use temporalio_sdk::{
+    ActivityOptions, ApplicationFailure, WorkerOptions, WorkflowContext, WorkflowResult,
+};
 
 use crate::guard::Direct;
 
@@ -49,6 +54,25 @@ fn options(queue: String) -> ActivityOptions {
     ActivityOptions::with_start_to_close_timeout(Duration::from_secs(120)).task_queue(queue).build()
 }
 
+/// The workflow's worker, after the upgrade.
+async fn gated(site: &Site) -> anyhow::Result<(Client, WorkerOptions)> {
+    let (gate, client, mut options) = (site.gate().await, site.client().await, site.bare_options());
+    Tools::new(gate)
+        .add_activity(ActivityTool::new(Payments::refund))
+        .register(&client, &mut options)?;
+    options.register_workflow::<After>()?.register_workflow::<Direct>()?;
+    Ok((client, options))
+}
+
+/// The activity's worker, which has only the public keys in `folder`.
+async fn guarded(site: &Site, folder: &Path) -> anyhow::Result<(Client, WorkerOptions)> {
+    let (client, mut options) = (site.client().await, site.bare_options());
+    options.register_activities(Payments(site.bank.clone()));
+    let gate_keys = permitslip::gate::read_public_keys(&folder.join("gate.pub"))?;
+    Guard::new(gate_keys).enforce(Payments::refund).register(&client, &mut options);
+    Ok((client, options))
+}
+
 #[tokio::test]
 async fn a_run_in_flight_finishes_after_the_upgrade_and_new_runs_are_gated() {
     let rig = Rig::new(PAYMENTS_POLICY).await;
@@ -64,9 +88,8 @@ async fn a_run_in_flight_finishes_after_the_upgrade_and_new_runs_are_gated() {
     until("the old run is in flight", async || rig.bank().starts() == 1).await;
 
     drop(before);
-    let _after = rig.worker_with(|options| {
-        options.register_workflow::<After>().unwrap().register_workflow::<Direct>().unwrap();
-    });
+    let site = rig.site.clone();
+    let _after = Worker::start(async move || gated(&site).await.unwrap());
     let new = rig.start_workflow(After::run, order(8000, None)).await;
     let request = rig.request().await;
     rig.bank().release();
@@ -74,7 +97,11 @@ async fn a_run_in_flight_finishes_after_the_upgrade_and_new_runs_are_gated() {
     assert_eq!(rig.ledger().await, ["escalation"]);
 
     drop(unguarded);
-    let _guarded = rig.payments().await;
+    let (keys, active) = (tempfile::tempdir().unwrap(), rig.gate.records().active().await.unwrap());
+    let key = active.authority().public_keys(Role::Gate).next().unwrap();
+    std::fs::write(keys.path().join("gate.pub"), key.to_string()).unwrap();
+    let site = Site { queue: queue.clone(), ..rig.site.clone() };
+    let _guarded = Worker::start(async move || guarded(&site, keys.path()).await.unwrap());
     rig.approve(&request).await;
     assert_eq!(new.result::<String>().await, "paid 8000");
     assert!(!rig.start_workflow(Direct::run, queue).await.result::<bool>().await);
