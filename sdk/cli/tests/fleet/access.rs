@@ -63,6 +63,21 @@ async fn tls_reaches_only_a_server_that_proves_its_name() {
     assert_eq!(fs::read_dir(second.path()).unwrap().count(), 0);
 }
 
+#[tokio::test]
+async fn the_manuals_commands_set_a_fleet_up() {
+    let (url, home) = (Postgres::database().await, Folder::new());
+    let (password, place) = url.trim_start_matches("postgres://postgres:").split_once('@').unwrap();
+    let page = include_str!("../../../../docs/operations.md");
+    let script = page.split("```").find_map(|block| block.strip_prefix("sh\n")).unwrap();
+    assert!(script.contains("permitslip@db.internal/permitslip"), "{script}");
+    let script = script.replace("permitslip@db.internal/permitslip", &format!("postgres@{place}"));
+    let programs = Path::new(env!("CARGO_BIN_EXE_permitslip")).parent().unwrap();
+    let mut shell = Command::new("/bin/sh");
+    shell.env_clear().env("PATH", programs).env("USER", "operator").current_dir(home.path());
+    install::run(shell.arg("-ec").arg(script.replace('…', password))).unwrap();
+    home.with("PERMITSLIP_STORE", &url).run(&["ledger", "verify"]).ok();
+}
+
 #[tokio::test(flavor = "multi_thread")]
 async fn read_access_and_an_own_key_are_enough_to_approve_by_signal() {
     let (url, home) = (Postgres::database().await, Folder::new());
