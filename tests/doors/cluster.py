@@ -5,11 +5,13 @@ import atexit
 import functools
 import json
 import os
+import shutil
 import subprocess
 import threading
 from collections.abc import Coroutine
 from contextlib import suppress
 from datetime import timedelta
+from pathlib import Path
 from typing import Any, TypeVar
 from uuid import uuid4
 
@@ -40,6 +42,19 @@ def address() -> str:
     server = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
     atexit.register(server.communicate)
     return server.stdout.readline().strip()
+
+
+def cli() -> Path:
+    """The `temporal` command: the one on `PATH`, or the one that starting the server installed."""
+    address()
+    caches = (
+        os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"),
+        Path.home() / "Library/Caches",
+    )
+    installed = [f"{cache}/permitslip/temporalio-cli/bin" for cache in caches]
+    found = shutil.which("temporal", path=os.pathsep.join([os.environ["PATH"], *installed]))
+    assert found, "put `temporal` on PATH"
+    return Path(found)
 
 
 class Queue:

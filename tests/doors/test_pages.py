@@ -3,9 +3,7 @@
 import asyncio
 import json
 import os
-import re
 import shlex
-import subprocess
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +13,8 @@ from mcp import ClientSession, StdioServerParameters
 from mcp.client.stdio import stdio_client
 
 import peers
-from stage import BINARIES, ROOT, Stage
+from pages import blocks, shell
+from stage import BINARIES, Stage
 
 URL, FOLDER = "http://127.0.0.1:8787", "/srv/gate"
 
@@ -25,16 +24,6 @@ def path(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
     monkeypatch.setenv("PATH", os.pathsep.join([str(BINARIES), str(tmp_path), os.environ["PATH"]]))
     monkeypatch.setenv("HOME", str(tmp_path))
     monkeypatch.setenv("PERMITSLIP_ACTOR", "finance-lead")
-
-
-def blocks(page: str, language: str) -> list[str]:
-    text = (ROOT / f"docs/{page}.md").read_text()
-    return re.findall(f"^```{language}\n(.*?)^```", text, re.S | re.M)
-
-
-def shell(script: str, folder: Path, **options: Any) -> subprocess.CompletedProcess[str]:
-    command = ["bash", "-euo", "pipefail", "-c", script]
-    return subprocess.run(command, cwd=folder, stdout=subprocess.PIPE, text=True, **options)
 
 
 def test_the_http_gate(tmp_path: Path) -> None:

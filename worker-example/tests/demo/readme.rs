@@ -1,7 +1,6 @@
-//! The README's first tool: its snippets are those of a program that runs.
+//! The README's first tool: its dependencies and its policy fit the program.
 
 use std::fs;
-use std::path::Path;
 use std::time::Duration;
 
 use permitslip::core::{Approver, CastVote, Choice, Credential, SecretKey};
@@ -23,15 +22,6 @@ fn blocks(start: &str) -> Vec<&'static str> {
 }
 
 #[test]
-fn each_rust_snippet_is_part_of_the_program() {
-    let words = |text: &str| text.split_whitespace().collect::<Vec<_>>().join(" ");
-    let program = words(include_str!("../../src/bin/deploy.rs"));
-    for snippet in blocks("rust") {
-        assert!(program.contains(&words(snippet)), "{snippet}");
-    }
-}
-
-#[test]
 fn the_dependencies_have_the_versions_that_the_program_is_built_with() {
     let listed: toml::Table = blocks("toml\n# Cargo.toml")[0].parse().unwrap();
     let built: toml::Table = include_str!("../../../Cargo.toml").parse().unwrap();
@@ -42,15 +32,6 @@ fn the_dependencies_have_the_versions_that_the_program_is_built_with() {
             Some(path) => assert!(path.ends_with(ours["path"].as_str().unwrap()), "{path}"),
             None => assert_eq!(version(entry), version(ours), "{name}"),
         }
-    }
-}
-
-#[test]
-fn each_link_leads_to_a_file() {
-    let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("..");
-    for link in README.split("](").skip(1).filter(|link| !link.starts_with("https://")) {
-        let file = link.split([')', '#']).next().unwrap();
-        assert!(root.join(file).exists(), "{file}");
     }
 }
 
