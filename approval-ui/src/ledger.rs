@@ -131,7 +131,7 @@ impl Inbox {
             tokio::spawn(async move {
                 let finding = match inbox.gate.records().verify().await {
                     Ok(head) => Finding::Sound(head),
-                    Err(Error::Store(cause)) => {
+                    Err(cause @ (Error::Store(_) | Error::Io(_))) => {
                         tracing::error!(%cause, "the ledger cannot be read");
                         Finding::Unread
                     }

@@ -5,8 +5,10 @@ import os
 import subprocess
 import tomllib
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
+from threading import Thread
 from typing import Any
 
 import httpx
@@ -300,6 +302,31 @@ def test_a_header_for_the_server_comes_from_the_environment(stage: Stage) -> Non
         assert "the variable for the header `authorization` is not set" in fails(command)
         assert "401 Unauthorized" in fails(command[:-2])
     assert "cannot be reached" in fails(command[:-2])
+
+
+@pytest.mark.parametrize("kind", ["application/json", "text/event-stream"])
+@pytest.mark.parametrize(("size", "said"), [(19 << 20, "out of order"), (21 << 20, "20971520")])
+def test_each_message_of_a_remote_server_takes_20_mebibytes(
+    stage: Stage, kind: str, size: int, said: str
+) -> None:
+    class Verbose(BaseHTTPRequestHandler):
+        def do_POST(self) -> None:
+            id = json.loads(self.rfile.read(int(self.headers["content-length"]))).get("id")
+            body = json.dumps({"id": id, "error": {"code": 1, "message": "out of order"}})
+            body += " " * size
+            if kind == "text/event-stream":
+                body = f"data: {'x' * (4 << 20)}\n\ndata: {body}\n\n"
+            self.send_response(200)
+            self.send_header("content-type", kind)
+            self.end_headers()
+            with suppress(ConnectionError):
+                self.wfile.write(body.encode())
+
+    with HTTPServer(("127.0.0.1", 0), Verbose) as server:
+        Thread(target=server.serve_forever, daemon=True).start()
+        url = f"http://127.0.0.1:{server.server_port}"
+        assert said in fails(peers.proxy(stage, "--draft", "--url", url))
+        server.shutdown()
 
 
 def test_a_draft_is_a_policy_under_which_every_call_waits(stage: Stage) -> None:

@@ -14,6 +14,7 @@ mod init;
 mod input;
 mod key;
 mod ledger;
+mod listen;
 mod mcp;
 mod monitor;
 mod operate;

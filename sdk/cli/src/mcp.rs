@@ -12,9 +12,9 @@ use permitslip_http::mcp::{Listener, Proxy, Server};
 use serde_json::json;
 use url::Url;
 
+use crate::listen;
 use crate::output::{self, Output};
 use crate::project::{self, Namespace};
-use crate::serve;
 
 #[derive(clap::Args)]
 pub struct Command {
@@ -34,7 +34,7 @@ pub struct Command {
     #[arg(long, value_name = "FOLDER", default_value = ".")]
     project: PathBuf,
     /// Serve streamable HTTP at ADDR/mcp to clients with an API key, in place of standard input
-    #[arg(long, value_name = "ADDR", value_parser = serve::address)]
+    #[arg(long, value_name = "ADDR", value_parser = listen::address)]
     listen: Option<SocketAddr>,
     /// Tell the model to come back after waiting this long for approvers [default: wait until they decide]
     #[arg(long, value_name = "TIME", value_parser = project::duration)]
@@ -57,7 +57,7 @@ pub struct Command {
 
 impl Command {
     pub async fn run(self, out: Output) -> Result<ExitCode> {
-        serve::log_to_stderr();
+        listen::log_to_stderr();
         let server = self.server()?;
         if self.draft {
             let draft = server.draft(&self.agent, &self.prefix).await?;
@@ -77,14 +77,14 @@ impl Command {
         let (caller, patience) =
             (Caller { agent, session: None, user }, self.wait.unwrap_or(Duration::MAX));
         let proxy = Proxy { door, server, caller, prefix, patience, timeout };
-        let stop = serve::stopped()?;
+        let stop = listen::stopped()?;
         let Some(address) = self.listen else {
             let served = proxy.serve_stdio(stop).await;
             let served = served.inspect_err(|cause| output::note(&format!("error: {cause}")));
             // A thread may still be waiting for input, and the runtime would wait for it.
             std::process::exit(served.is_err().into());
         };
-        let (socket, listener) = (serve::bind(address).await?, Listener::new(proxy));
+        let (socket, listener) = (listen::bind(address).await?, Listener::new(proxy));
         let url = format!("http://{}/mcp", socket.local_addr()?);
         match out.json {
             true => out.value(&json!({ "url": url })),
@@ -94,7 +94,7 @@ impl Command {
             stop.await;
             listener.close().await;
         };
-        serve::serve(socket, listener.router(), stop).await?;
+        listen::serve(socket, listener.router(), stop).await?;
         listener.close().await;
         Ok(ExitCode::SUCCESS)
     }

@@ -162,7 +162,13 @@ async fn report(gate: &Gate, agent: &str, out: Output) -> Result<()> {
         return out.value(&held.json());
     }
     let status = held.status();
-    let effect = if status == "active" { "" } else { " Every worker denies its calls." };
+    let observed = active.tools().iter().filter(|(_, policy)| policy.observed());
+    let observed: Vec<_> = observed.map(|(tool, _)| tool.as_str()).collect();
+    let effect = match (status.as_str(), observed.join(", ").as_str()) {
+        ("active", _) => String::new(),
+        (_, "") => " Every worker denies its calls.".into(),
+        (_, tools) => format!(" Its calls are denied, but these tools are only observed: {tools}."),
+    };
     out.line(&format!("Recorded. The passport of {agent} is {status}.{effect}"))
 }
 

@@ -4,30 +4,21 @@
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::Path;
 use std::process::ExitCode;
-use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow};
-use axum::Router;
-use axum::serve::ListenerExt;
+use anyhow::{Result, anyhow};
 use permitslip_core::Role;
 use permitslip_inbox::{Inbox, Provider, Site};
 use permitslip_relay::Relay;
 use serde_json::json;
-use tokio::net::TcpListener;
-use tokio::signal::unix::{SignalKind, signal};
-use tokio::sync::oneshot;
-use tracing_subscriber::EnvFilter;
 use url::Url;
 
+use crate::listen::{address, bind, log_to_stderr, serve, stopped};
 use crate::monitor;
 use crate::output::{self, Output};
 use crate::project::Namespace;
 
 /// Where `temporal server start-dev` shows workflows.
 const LOCAL_TEMPORAL_UI: &str = "http://localhost:8233";
-
-/// How long open requests get after a stop. Docker kills after ten seconds.
-const GRACE: Duration = Duration::from_secs(8);
 
 #[derive(clap::Args)]
 pub struct Command {
@@ -142,53 +133,4 @@ impl Oidc {
         provider.scopes = self.oidc_scopes;
         Ok(Some(provider))
     }
-}
-
-pub fn log_to_stderr() {
-    let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| "warn".into());
-    tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr).init();
-}
-
-pub async fn bind(address: SocketAddr) -> Result<TcpListener> {
-    TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"))
-}
-
-pub fn address(text: &str) -> Result<SocketAddr> {
-    let address = text.trim().to_lowercase().replacen("localhost:", "127.0.0.1:", 1).parse();
-    address.map_err(|_| {
-        anyhow!("give an address and a port, such as 127.0.0.1:{}", Site::DEFAULT_PORT)
-    })
-}
-
-/// Serves until `stop`, and then until open requests are answered or their time is up.
-pub async fn serve(
-    listener: TcpListener,
-    routes: Router,
-    stop: impl Future<Output = ()>,
-) -> Result<()> {
-    let (close, closed) = oneshot::channel::<()>();
-    // Events of a stream are small, and must not wait for each other's acknowledgement.
-    let listener = listener.tap_io(|socket| _ = socket.set_nodelay(true));
-    let serving = axum::serve(listener, routes).with_graceful_shutdown(async { _ = closed.await });
-    let overdue = async {
-        stop.await;
-        drop(close);
-        tokio::time::sleep(GRACE).await;
-    };
-    tokio::select! {
-        served = serving => Ok(served?),
-        () = overdue => Ok(()),
-    }
-}
-
-/// Ends at Ctrl-C, or when a supervisor asks.
-pub fn stopped() -> Result<impl Future<Output = ()>> {
-    let (mut interrupt, mut terminate) =
-        (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
-    Ok(async move {
-        tokio::select! {
-            _ = interrupt.recv() => {}
-            _ = terminate.recv() => {}
-        }
-    })
 }

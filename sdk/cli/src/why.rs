@@ -68,7 +68,7 @@ impl Wait {
     async fn of(gate: &Gate, case: &Case) -> Result<Option<Self>> {
         let (tool, id) = (case.decision()?.0.subject.tool.clone(), short(case.call));
         let is_frozen = case.active.authority().is_frozen(&tool);
-        let worker = "check that a worker runs on its task queue, with this store".to_owned();
+        let worker = "check that a worker runs on its task queue, with this store; outside Temporal, its caller must ask again".to_owned();
         let mut can_vote = Vec::new();
         let (waits_for, because, next) = match (case.state(), &case.request) {
             ("done" | "refused" | "failed", _) => return Ok(None),

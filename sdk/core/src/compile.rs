@@ -245,14 +245,18 @@ impl Compiler<'_> {
     fn flaw(&self, name: &str, rule: &Rule) -> Option<(&'static str, String)> {
         let is_code = |code: &str| {
             let spelt = code.bytes().all(|it| it.is_ascii_alphanumeric() || b"._-".contains(&it));
-            spelt && !["", "oap.allowed", "oap.approval_required"].contains(&code)
+            let is_taken = ["", "oap.allowed", "oap.approval_required"].contains(&code);
+            spelt && !is_taken && !code.starts_with("permitslip.")
         };
         let (key, message) = if self.rules.iter().any(|known| known.name == name) {
             return Some(("name", format!("there is already a rule `{name}`")));
         } else if rule.deny_code.is_some() && rule.effect != Effect::Deny {
             ("deny_code", "only a rule that denies has a `deny_code`")
         } else if !rule.deny_code.as_deref().is_none_or(is_code) {
-            ("deny_code", "a code is letters, digits and `._-`, and not that of another verdict")
+            (
+                "deny_code",
+                "a code is letters, digits and `._-`, and not that of another verdict or of `permitslip.`",
+            )
         } else if rule.fields.is_empty() == (rule.effect == Effect::Redact) {
             ("fields", "`fields` and `effect = \"redact\"` go together")
         } else if rule

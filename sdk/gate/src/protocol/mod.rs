@@ -61,7 +61,7 @@ pub fn channel(namespace: &str) -> String {
 }
 
 /// A signal that holds no vote, and only makes a workflow ask how its request stands.
-pub fn wake_signal(request: RequestId) -> String {
+pub(crate) fn wake_signal(request: RequestId) -> String {
     format!(r#"{{"request":"{request}"}}"#)
 }
 

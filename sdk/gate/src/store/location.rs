@@ -1,10 +1,9 @@
 //! Connecting to the store and migrating it: all that differs between the two databases.
 
-use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use permitslip_core::{Head, json};
+use permitslip_core::{Head, is_loopback, json};
 use sqlx::any::{AnyConnectOptions, AnyPoolOptions};
 use sqlx::postgres::{PgConnectOptions, PgSslMode};
 use sqlx::sqlite::SqliteConnectOptions;
@@ -217,11 +216,8 @@ pub(super) async fn format(db: &mut AnyConnection) -> Result<i64> {
 fn with_tls(mut options: AnyConnectOptions) -> Result<AnyConnectOptions> {
     let url = &mut options.database_url;
     let server = PgConnectOptions::from_url(url)?;
-    let host = server.get_host().trim_matches(['[', ']']);
-    let is_local = server.get_socket().is_some()
-        || host.starts_with('/')
-        || host == "localhost"
-        || host.parse().is_ok_and(|address: IpAddr| address.is_loopback());
+    let host = server.get_host();
+    let is_local = server.get_socket().is_some() || host.starts_with('/') || is_loopback(host);
     let is_named = url.query_pairs().any(|(key, _)| key == "sslmode" || key == "ssl-mode")
         || std::env::var("PGSSLMODE").is_ok_and(|mode| mode.parse::<PgSslMode>().is_ok());
     if !is_local && !is_named {

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use permitslip_core::{ToolPolicy, Verdict};
+use permitslip_gate::PolicyFile;
 
 use crate::{call, file};
 
@@ -90,4 +91,13 @@ fn a_binding_adds_rules_and_limits_to_a_built_in_pack() {
     assert_eq!(code("https://good.test/ab"), "oap.allowed");
     assert_eq!(code("https://good.test/abc"), "shop.long_url");
     assert_eq!(code("https://evil.test/abc"), "oap.domain_not_allowed");
+}
+
+#[test]
+fn a_rule_cannot_take_a_code_of_the_gates_own() {
+    for code in ["oap.allowed", "oap.approval_required", "permitslip.token_invalid"] {
+        let text = format!("tools.t.rules = [{{ condition = 'true', deny_code = '{code}' }}]");
+        let error = PolicyFile::parse(&text, "".as_ref()).unwrap_err();
+        assert!(error.message.contains("a code is letters"), "{error}");
+    }
 }

@@ -13,6 +13,7 @@ use super::catalogue::Offered;
 use super::link::Fault;
 use super::message::{INVALID_PARAMS, INVALID_REQUEST, Message, NO_METHOD, Object};
 use super::session::{Asker, Session};
+use crate::access::Problem;
 use crate::waiting;
 
 /// How often a waiting client hears from the proxy.
@@ -72,7 +73,8 @@ impl Session {
             (None, None) => {
                 drop(paused);
                 self.decide(ask, &offered, asker).await.unwrap_or_else(|cause| {
-                    Some(told(&format!("The gate cannot decide, so nothing was done: {cause}")))
+                    let cause = Problem::from(cause).message;
+                    Some(told(&format!("The gate cannot decide, so nothing was started: {cause}")))
                 })?
             }
         };

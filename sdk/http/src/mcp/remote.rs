@@ -1,6 +1,8 @@
 //! A server that speaks streamable HTTP.
 
+use std::future::ready;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -12,6 +14,7 @@ use tokio::sync::Mutex;
 
 use super::link::{Fault, Routes, Sender};
 use super::message::{INVALID_REQUEST, Message};
+use crate::access::MAX_BODY;
 
 pub(super) const SESSION: &str = "mcp-session-id";
 const VERSION: &str = "mcp-protocol-version";
@@ -159,12 +162,20 @@ pub(super) fn header_value(text: &str) -> HeaderValue {
 
 fn messages(response: Response) -> BoxStream<'static, Result<Message, Fault>> {
     let kind = response.headers().get(CONTENT_TYPE).map(|it| it.as_bytes().to_ascii_lowercase());
+    // The bytes that have come since the last whole message.
+    let size = Arc::new(AtomicUsize::new(0));
+    let counted = size.clone();
+    let chunks = response.bytes_stream().map_err(fault).and_then(move |chunk| {
+        let fits = counted.fetch_add(chunk.len(), Relaxed) + chunk.len() <= MAX_BODY;
+        let too_large = || Fault::Lost(format!("a message may have {MAX_BODY} bytes"));
+        ready(fits.then_some(chunk).ok_or_else(too_large))
+    });
     let texts = if kind.is_some_and(|kind| kind.starts_with(EVENTS.as_bytes())) {
-        let events = SseStream::from_bytes_stream(response.bytes_stream().map_err(fault));
-        let texts = events.map_ok(|event| event.data.unwrap_or_default().into());
+        let events = SseStream::from_bytes_stream(chunks).inspect(move |_| size.store(0, Relaxed));
+        let texts = events.map_ok(|event| event.data.unwrap_or_default().into_bytes());
         texts.map_err(|cause| Fault::Lost(cause.to_string())).boxed()
     } else {
-        stream::once(response.bytes()).map_err(fault).boxed()
+        stream::once(chunks.map_ok(Vec::from).try_concat()).boxed()
     };
     texts.try_filter_map(async |text| Ok(Message::parse(&text).ok())).boxed()
 }

@@ -13,6 +13,7 @@ use super::call::Paused;
 use super::catalogue::Catalogue;
 use super::link::{Exchange, Fault, Link, QUEUE};
 use super::message::{INTERNAL, Message, NO_METHOD, Object, PROGRESS, SUBSCRIPTION};
+use crate::access::Problem;
 
 /// What passes without a decision. Any other method might do what a tool does, and is refused.
 const UNGATED: [&str; 11] = [
@@ -141,7 +142,7 @@ impl Session {
         match asker.request.method() {
             "tools/list" => {
                 if let Err(cause) = self.hide_tools(result).await {
-                    return Some(Message::failure(INTERNAL, cause));
+                    return Some(Message::failure(INTERNAL, Problem::from(cause).message));
                 }
             }
             // A call as a task would end unseen by the gate, so calls stay plain.
