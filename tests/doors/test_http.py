@@ -108,7 +108,8 @@ def test_a_key_cannot_vote_or_open_the_inbox(stage: Stage, gate: httpx.Client, u
     )
     headers = {"Host": site.removeprefix("http://"), "Origin": site}
     for route in ("/ballots", "/votes", f"/requests/{request}/edit"):
-        assert gate.post(route, json={"requests": [request]}, headers=headers).status_code == 401
+        answer = gate.post(route, json={"requests": [request]}, headers=headers)
+        assert (answer.status_code, answer.headers["connection"]) == (401, "close")
     assert (
         gate.get(f"/requests/{request}", headers=headers).headers["location"].startswith("/sign-in")
     )

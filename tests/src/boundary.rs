@@ -63,13 +63,18 @@ impl<S: Subscriber> Layer<S> for Tripwire {
         });
         // A statement is logged once it has run.
         let writes = ["INSERT INTO", "UPDATE ", "DELETE FROM"].iter().any(|it| sql.contains(it));
-        if writes && !sql.contains("BEGIN") && !sql.contains("COMMIT") && !passed.is_writing {
-            passed.is_writing = true;
+        let (writes, commits) = (
+            writes && !sql.contains("BEGIN"),
+            sql.contains("COMMIT\"") || sql.contains("COMMIT\\n"),
+        );
+        // On SQLite a call's rows may travel with their commit, and its last stop is this read.
+        let reads_call = sql.contains("FROM calls WHERE") && sql.contains(" IN (");
+        if !commits && (reads_call || writes && !passed.is_writing) {
             boundaries.push("before a commit".into());
         }
-        if sql.contains("COMMIT\"") || sql.contains("COMMIT\\n") {
-            let wrote = std::mem::take(&mut passed.is_writing);
-            boundaries.extend(wrote.then(|| "after a commit".into()));
+        passed.is_writing |= writes;
+        if commits && std::mem::take(&mut passed.is_writing) {
+            boundaries.push("after a commit".into());
         }
         for boundary in boundaries {
             let count = passed.counts.entry(boundary.clone()).or_default();

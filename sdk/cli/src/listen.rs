@@ -5,6 +5,10 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use axum::Router;
+use axum::http::HeaderValue;
+use axum::http::header::CONNECTION;
+use axum::middleware::map_response;
+use axum::response::Response;
 use axum::serve::ListenerExt;
 use permitslip_inbox::Site;
 use tokio::net::TcpListener;
@@ -40,6 +44,7 @@ pub async fn serve(
     let (close, closed) = oneshot::channel::<()>();
     // Events of a stream are small, and must not wait for each other's acknowledgement.
     let listener = listener.tap_io(|socket| _ = socket.set_nodelay(true));
+    let routes = routes.layer(map_response(close_after_error));
     let serving = axum::serve(listener, routes).with_graceful_shutdown(async { _ = closed.await });
     let overdue = async {
         stop.await;
@@ -50,6 +55,15 @@ pub async fn serve(
         served = serving => Ok(served?),
         () = overdue => Ok(()),
     }
+}
+
+/// A request that is refused with its body unread costs the connection. A client that is not told
+/// so would lose its next request.
+async fn close_after_error(mut response: Response) -> Response {
+    if response.status().as_u16() >= 400 {
+        response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+    }
+    response
 }
 
 /// Ends at Ctrl-C, or when a supervisor asks.

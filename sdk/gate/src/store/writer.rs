@@ -54,7 +54,7 @@ impl Writer {
             let mut batch = Vec::new();
             while jobs.recv_many(&mut batch, MAX_BATCH).await > 0 {
                 if let Err(error) = pulse.watch(task.serve(&mut batch)).await {
-                    fail(&mut batch, error);
+                    fail(batch.drain(..), error);
                 }
             }
         });
@@ -83,7 +83,10 @@ impl Task {
             let mut tx = self.begin().await?;
             match self.run(&mut tx, jobs).await {
                 Ok(results) => {
-                    tx.commit().await?;
+                    if let Err(error) = tx.commit().await {
+                        fail(batch.drain(..together), error);
+                        continue;
+                    }
                     batch.drain(..together).zip(results).for_each(|(job, it)| job.answer(it));
                     if tx.posted {
                         self.bell.ring(&mut tx.db).await;
@@ -159,12 +162,12 @@ impl<D: Send + Sync, T: Send> Job for Queued<D, T> {
     }
 }
 
-fn fail(batch: &mut Vec<Box<dyn Job>>, error: Error) {
+fn fail(jobs: impl Iterator<Item = Box<dyn Job>>, error: Error) {
     let cause = match error {
         Error::Store(cause) => cause,
         other => other.to_string(),
     };
-    batch.drain(..).for_each(|job| job.answer(Err(Error::Store(cause.clone()))));
+    jobs.for_each(|job| job.answer(Err(Error::Store(cause.clone()))));
 }
 
 fn stopped() -> Error {
