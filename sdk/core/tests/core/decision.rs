@@ -275,3 +275,51 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn the_first_rule_that_escalates_is_named_unless_a_tier_holds() {
+    let rule = |name| json!({ "name": name, "condition": "cents > 1", "effect": "escalate" });
+    let binding = json!({
+        "rules": [rule("first"), rule("second")],
+        "tiers": [{ "when": "cents > 5", "quorum": 2 }, { "when": "cents > 9", "quorum": 3 }],
+        "deny_when": "cents > 99",
+    });
+    for (cents, rule, quorum) in [
+        (2, "first", Some(1)),
+        (6, "tier 1", Some(2)),
+        (10, "tier 2", Some(3)),
+        (100, "deny_when", None),
+    ] {
+        let decision = stage(binding.clone(), json!({}), json!({ "cents": cents })).decide();
+        assert_eq!(
+            (decision.rule.unwrap(), decision.approval.map(|it| it.quorum)),
+            (rule.into(), quorum)
+        );
+    }
+}
+
+#[test]
+fn the_summary_is_filled_in_from_the_call() {
+    let stage = stage(json!({ "summary": "Pay {cents} cents" }), json!({}), json!({ "cents": 7 }));
+    let summary = screen(&stage.input()).unwrap().summary(&Usage::default());
+    assert_eq!(summary.unwrap(), "Pay 7 cents");
+}
+
+#[test]
+fn a_mapped_field_may_be_missing_only_if_its_source_says_so() {
+    for (source, code) in
+        [("args.note", "oap.invalid_context"), ("args.note ?? null", "oap.allowed")]
+    {
+        let binding = json!({ "context": { "note": source }, "deny_when": "has(note)" });
+        assert_eq!(stage(binding.clone(), json!({}), json!({})).decide().code, code);
+        let given = stage(binding, json!({}), json!({ "note": "x" }));
+        assert_eq!(given.decide().code, "oap.policy_denied");
+    }
+}
+
+#[test]
+fn an_amount_of_zero_is_counted_and_a_negative_one_is_not() {
+    let binding = json!({ "counters": { "spent": { "sum": "cents", "window": "day" } } });
+    let code = |cents| stage(binding.clone(), json!({}), json!({ "cents": cents })).decide().code;
+    assert_eq!([code(0), code(-1)], ["oap.allowed", "oap.invalid_context"]);
+}

@@ -51,3 +51,9 @@ fn a_role_has_one_name_in_messages_and_in_signed_text() {
         assert_eq!(serde_json::to_value(role).unwrap(), role.name());
     }
 }
+
+#[test]
+fn a_server_secret_shows_its_id_and_nothing_else() {
+    let secret = permitslip_core::ServerSecret::from_seed(&[7; 32]);
+    assert_eq!(format!("{secret:?}"), format!("ServerSecret({})", secret.id()));
+}
