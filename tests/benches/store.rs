@@ -72,13 +72,15 @@ async fn main() -> Result<()> {
 
         let ((few, _), (many, _)) = (open("few").await?, open("many").await?);
         repeat(4, 25, few.clone(), escalate).await?;
+        // Both stores hold 10,000 calls, and differ only in how many of them wait.
+        repeat(50, 198, (few.clone(), "pay"), call).await?;
         repeat(50, 200, many.clone(), escalate).await?;
         let on_few = async || calls(&few, "pay", 1).await;
         let rates = medians(async || calls(&many, "pay", 1).await, on_few);
         tell("calls while 10,000 wait / while 100 do", rates.await?, Some("at least 0.95x"));
         repeat(64, 1600, (gate.clone(), "pay"), call).await?;
         let rates = medians(async || calls(&gate, "pay", 1).await, on_few);
-        tell("calls on a ledger of 300,000 / of 10,000", rates.await?, Some("at least 0.9x"));
+        tell("calls on a ledger of 300,000 / of 30,000", rates.await?, Some("at least 0.9x"));
     }
     Ok(())
 }

@@ -43,6 +43,7 @@ async fn main() {
         eprintln!("A trial with small counts. These figures mean nothing.");
     }
     let mut bench = Bench { rig, starts, is_full };
+    bench.settle_in().await;
     bench.latency().await;
     bench.throughput().await;
     let approved = bench.votes().await;
@@ -50,6 +51,14 @@ async fn main() {
 }
 
 impl Bench {
+    /// A new SQLite store's log grows with each commit until it is first reused, some 500 calls on.
+    async fn settle_in(&mut self) {
+        let calls = self.count(500, 1);
+        self.series(Path::Tool, calls).await;
+        self.series(Path::Tool, calls).await;
+        self.drain();
+    }
+
     /// From one call's start to the next one's, within a workflow.
     async fn latency(&mut self) {
         let (calls, mut times, mut events) = (self.count(26, 4), Samples::default(), [0; 3]);

@@ -4,7 +4,8 @@ use std::mem::take;
 
 use permitslip_core::{Call, CallId, Digest, RequestId, Salt, Time, json};
 use serde::{Deserialize, Serialize};
-use sqlx::{AnyConnection, AssertSqlSafe};
+use sqlx::any::AnyRow;
+use sqlx::{AnyConnection, AssertSqlSafe, Executor, FromRow};
 
 use super::budgets::Holds;
 use super::rows::{self, Cell, Script};
@@ -185,6 +186,18 @@ impl Known {
         self.rows.iter().map(|(row, _)| row).find(|row| fits(row))
     }
 
+    /// Takes in the answer to a [`query`]. A row that is known already is newer than the store's.
+    pub fn learn(&mut self, keys: Vec<Key>, rows: &[AnyRow]) -> Result<()> {
+        for row in rows {
+            let row = CallRow::read(Row::from_row(row)?)?;
+            if self.find(|known| known.id == row.id).is_none() {
+                self.rows.push((row, false));
+            }
+        }
+        self.keys.extend(keys);
+        Ok(())
+    }
+
     pub fn flush(&mut self, script: &mut Script) {
         let changed = self.rows.iter_mut().filter_map(|(row, it)| take(it).then(|| row.cells()));
         let conflict =
@@ -228,44 +241,39 @@ impl Tx {
         self.wrote = true;
     }
 
-    /// Makes the rows of these keys known. One that is known already is newer than the store's.
+    /// Makes the rows of these keys known.
     pub(super) async fn read_calls(&mut self, mut keys: Vec<Key>) -> Result<()> {
         keys.retain(|key| !self.calls.keys.contains(key));
-        let (mut ids, mut identities, mut likenesses) = (Vec::new(), Vec::new(), Vec::new());
-        for key in &keys {
-            match key {
-                Key::Id(id) => ids.push(id.to_string()),
-                Key::Lookup(lookup) => {
-                    identities.push(lookup.identity.to_string());
-                    likenesses.push(lookup.likeness.to_string());
-                }
-            }
-        }
-        let (mut selects, mut cells) = (Vec::new(), Vec::new());
-        if !ids.is_empty() {
-            selects.push(format!("{SELECT} WHERE id IN {}", rows::list(&ids, &mut cells)));
-        }
-        if !identities.is_empty() {
-            let (own, alike) =
-                (rows::list(&identities, &mut cells), rows::list(&likenesses, &mut cells));
-            cells.push(Cell::number(self.now.0));
-            selects.push(format!("{SELECT} WHERE identity IN {own}"));
-            selects.push(format!("{SELECT} WHERE likeness IN {alike} AND due <= ${}", cells.len()));
-        }
-        if selects.is_empty() {
-            return Ok(());
-        }
-        let sql = AssertSqlSafe(selects.join(" UNION ALL "));
-        let query = sqlx::query_as_with(sql, rows::arguments(cells)?);
-        for row in query.fetch_all(&mut self.db).await? {
-            let row = CallRow::read(row)?;
-            if self.calls.find(|known| known.id == row.id).is_none() {
-                self.calls.rows.push((row, false));
-            }
-        }
-        self.calls.keys.extend(keys);
-        Ok(())
+        let Some((sql, cells)) = query(&keys, self.now) else { return Ok(()) };
+        let rows = self.db.fetch_all(rows::statement(sql, cells)?).await?;
+        self.calls.learn(keys, &rows)
     }
+}
+
+/// The query for the rows of these keys, and for the calls alike that are unknown at `now`.
+pub(super) fn query(keys: &[Key], now: Time) -> Option<(String, Vec<Cell>)> {
+    let (mut ids, mut identities, mut likenesses) = (Vec::new(), Vec::new(), Vec::new());
+    for key in keys {
+        match key {
+            Key::Id(id) => ids.push(id.to_string()),
+            Key::Lookup(lookup) => {
+                identities.push(lookup.identity.to_string());
+                likenesses.push(lookup.likeness.to_string());
+            }
+        }
+    }
+    let (mut selects, mut cells) = (Vec::new(), Vec::new());
+    if !ids.is_empty() {
+        selects.push(format!("{SELECT} WHERE id IN {}", rows::list(&ids, &mut cells)));
+    }
+    if !identities.is_empty() {
+        let (own, alike) =
+            (rows::list(&identities, &mut cells), rows::list(&likenesses, &mut cells));
+        cells.push(Cell::number(now.0));
+        selects.push(format!("{SELECT} WHERE identity IN {own}"));
+        selects.push(format!("{SELECT} WHERE likeness IN {alike} AND due <= ${}", cells.len()));
+    }
+    (!keys.is_empty()).then(|| (selects.join(" UNION ALL "), cells))
 }
 
 pub(crate) async fn by_id(db: &mut AnyConnection, id: CallId) -> Result<CallRow> {

@@ -1,7 +1,7 @@
 //! Statements over many rows. Each statement is a round trip, which costs more than its rows do.
 
 use sqlx::any::AnyArguments;
-use sqlx::{AnyConnection, Arguments, AssertSqlSafe, Executor};
+use sqlx::{Any, AnyConnection, Arguments, AssertSqlSafe, Execute, Executor};
 
 use crate::Result;
 
@@ -69,8 +69,7 @@ impl Script {
 
     pub async fn run(self, db: &mut AnyConnection) -> Result<()> {
         for (sql, cells) in self.trips {
-            let cells = if cells.is_empty() { None } else { Some(arguments(cells)?) };
-            db.execute((AssertSqlSafe(sql), cells)).await?;
+            db.execute(statement(sql, cells)?).await?;
         }
         Ok(())
     }
@@ -89,7 +88,9 @@ pub(super) fn list(keys: &[String], cells: &mut Vec<Cell>) -> String {
     placeholders(after, count)
 }
 
-pub(super) fn arguments(cells: impl IntoIterator<Item = Cell>) -> Result<AnyArguments> {
+/// One without cells is not prepared, so that PostgreSQL takes several at once.
+pub(super) fn statement(sql: String, cells: Vec<Cell>) -> Result<impl Execute<'static, Any>> {
+    let is_prepared = !cells.is_empty();
     let mut arguments = AnyArguments::default();
     for cell in cells {
         match cell {
@@ -98,5 +99,5 @@ pub(super) fn arguments(cells: impl IntoIterator<Item = Cell>) -> Result<AnyArgu
         }
         .map_err(sqlx::Error::Encode)?;
     }
-    Ok(arguments)
+    Ok((AssertSqlSafe(sql), is_prepared.then_some(arguments)))
 }

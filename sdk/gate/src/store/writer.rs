@@ -7,7 +7,9 @@ use sqlx::{AnyConnection, Executor, Row};
 use tokio::sync::{mpsc, oneshot};
 
 use super::bell::Bell;
-use super::calls::Key;
+use super::calls::{self, Key};
+use super::location::Dialect;
+use super::rows::statement;
 use super::silence::Pulse;
 use super::{Location, Tx, from_json};
 use crate::keyring::Keyring;
@@ -79,9 +81,10 @@ impl Task {
     async fn serve(&mut self, batch: &mut Vec<Box<dyn Job>>) -> Result<()> {
         let mut together = batch.len();
         while let Some(jobs) = batch.get_mut(..together) {
+            let calls: Vec<_> = jobs.iter().filter_map(|job| job.call()).collect();
             // Dropping a transaction's connection is what rolls it back.
-            let mut tx = self.begin().await?;
-            match self.run(&mut tx, jobs).await {
+            let mut tx = self.begin(&calls).await?;
+            match self.run(&mut tx, jobs, calls).await {
                 Ok(results) => {
                     if let Err(error) = tx.commit().await {
                         fail(batch.drain(..together), error);
@@ -102,8 +105,12 @@ impl Task {
     }
 
     /// Each job's result, unless one of them has spoilt the transaction.
-    async fn run(&mut self, tx: &mut Tx, jobs: &mut [Box<dyn Job>]) -> Result<Vec<Result<()>>> {
-        let calls = jobs.iter().filter_map(|job| job.call()).collect();
+    async fn run(
+        &mut self,
+        tx: &mut Tx,
+        jobs: &mut [Box<dyn Job>],
+        calls: Vec<Key>,
+    ) -> Result<Vec<Result<()>>> {
         tx.read_calls(calls).await?;
         let mut results = Vec::with_capacity(jobs.len());
         for job in jobs {
@@ -122,25 +129,35 @@ impl Task {
         Ok(results)
     }
 
-    async fn begin(&mut self) -> Result<Tx> {
+    async fn begin(&mut self, calls: &[Key]) -> Result<Tx> {
         // A kept connection may have died while idle, which is no reason to fail its jobs.
         if let Some(db) = self.db.take()
-            && let Ok(tx) = self.lock(db).await
+            && let Ok(tx) = self.lock(db, calls).await
         {
             return Ok(tx);
         }
         self.pulse.beat();
         let db = self.location.connect().await?;
-        self.lock(db).await
+        self.lock(db, calls).await
     }
 
-    async fn lock(&mut self, mut db: AnyConnection) -> Result<Tx> {
-        let dialect = self.location.dialect();
-        let rows = db.fetch_all(dialect.begin).await?;
-        let row = rows.first().ok_or_else(|| Error::damaged("the ledger has no head"))?;
+    /// Reads the calls in the same trip, if the database can.
+    async fn lock(&mut self, mut db: AnyConnection, calls: &[Key]) -> Result<Tx> {
+        let Dialect { begin, joins, .. } = *self.location.dialect();
+        let calls = if joins { calls } else { &[] };
+        let (sql, cells) = match calls::query(calls, self.clock.now()) {
+            Some((select, cells)) => (format!("{begin}; {select}"), cells),
+            None => (begin.into(), Vec::new()),
+        };
+        let rows = db.fetch_all(statement(sql, cells)?).await?;
+        let (row, rest) =
+            rows.split_first().ok_or_else(|| Error::damaged("the ledger has no head"))?;
         let head = (from_json(row.try_get(0)?)?, row.try_get(1)?);
         let (keys, active) = (self.keys.clone(), self.active.clone());
-        Ok(Tx::new(db, head, keys, active, self.clock.now(), self.pulse.clone(), dialect.joins))
+        let mut tx = Tx::new(db, head, keys, active, self.clock.now(), self.pulse.clone(), joins);
+        // A damaged row is read again, so that it fails only its own job.
+        _ = tx.calls.learn(calls.into(), rest);
+        Ok(tx)
     }
 }
 
