@@ -3,7 +3,7 @@
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD as BASE64, Engine};
 use permitslip::core::{
     Account, Algorithm, Assertion, Attestation, CastVote, Choice, Credential, Digest, Passkey,
-    Proof, RequestId, SignedVote, VoteError,
+    Proof, RequestId, SignedVote, Vote, VoteError,
 };
 use permitslip::gate::desk::{Ballot, Identity};
 use permitslip::gate::{Error, KeyFile};
@@ -168,21 +168,23 @@ on_both_stores! {
         assert!(sit("controller").await.may_add_passkey().is_err());
     }
 
-    async fn only_the_record_key_attests_and_only_for_an_account(desk: POLICY) {
+    async fn only_the_record_key_attests_and_only_for_an_account_and_its_ballot(desk: POLICY) {
         let person = identity("1", "lead", &["finance"]);
         let (account, own) = (Credential::Account(person.account.clone()).id(), key("lead").id());
         desk.gate.sign_in_as(person).await.unwrap();
         let request = desk.read(desk.request(&pay(1, 60)).await).await;
-        let attest = async |role: &str, credential| {
+        let attest = async |role: &str, credential, verdict| {
             let vote = request.draft("lead", credential, Choice::Approve, "", desk.gate.now()).unwrap();
             let (ballot, key) = (vec![vote.digest()], KeyFile::read(&desk.setup.keys.join(format!("{role}.key"))).unwrap());
-            let proof = Proof::Attested(Attestation::new(&key.signer(), &ballot));
+            let attested = Vote { verdict, ..vote.clone() }.digest();
+            let proof = Proof::Attested(Attestation::new(&key.signer(), &[attested]));
             desk.gate.vote(CastVote { reason: String::new(), signed: SignedVote { ballot, proof, vote } }).await
         };
-        for (role, credential) in [("gate", account), ("record", own)] {
-            assert!(matches!(attest(role, credential).await, Err(Error::Vote(VoteError::BadProof(_)))));
+        let (yes, no) = (Choice::Approve, Choice::Reject);
+        for (role, credential, verdict) in [("gate", account, yes), ("record", own, yes), ("record", account, no)] {
+            assert!(matches!(attest(role, credential, verdict).await, Err(Error::Vote(VoteError::BadProof(_)))));
         }
-        assert!(attest("record", account).await.unwrap().closed().is_some());
+        assert!(attest("record", account, yes).await.unwrap().closed().is_some());
     }
 
     async fn a_passkeys_answer_fits_one_ballot_and_an_attestation_is_no_own_key(desk: policy_with("approval.own_key = true")) {
