@@ -32,6 +32,7 @@ mod shared {
     pub mod authority;
     pub mod budgets;
     pub mod desk;
+    pub mod dispatches;
     pub mod edits;
     pub mod erasure;
     pub mod forger;

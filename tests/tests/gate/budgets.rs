@@ -1,8 +1,9 @@
 //! Limits with memory.
 
-use permitslip::gate::{Authorized, Report};
+use permitslip::gate::{Ask, Authorized, Report};
 
 use crate::desk::*;
+use crate::sessions::identity;
 
 fn unattended() -> String {
     POLICY.replace("cents > 50", "false")
@@ -52,6 +53,47 @@ on_both_stores! {
         desk.start(&pay(1, 30)).await;
         let records = desk.gate.records().call(desk.start(&pay(2, 5)).await.call).await.unwrap();
         assert_eq!(records[0].disclosure().unwrap().reading.usage.0["today"], 30.into());
+    }
+
+    async fn a_second_attempt_neither_sees_nor_takes_again_what_the_first_holds(desk: policy_with("counters.calls.window = 'day'")) {
+        desk.start(&pay(1, 30)).await;
+        let seen = async |ask| {
+            let records = desk.gate.records().call(desk.start(&ask).await.call).await.unwrap();
+            let usage = &records.last().unwrap().disclosure().unwrap().reading.usage.0;
+            [usage["today"], usage["calls"]]
+        };
+        for _ in 0..2 {
+            assert_eq!(seen(idempotent(pay(2, 5))).await, [30.into(), 1.into()]);
+        }
+        assert_eq!(seen(pay(3, 1)).await, [35.into(), 2.into()]);
+    }
+
+    async fn a_call_that_shares_a_commit_with_a_release_sees_the_whole_window(desk: unattended().replace("day\" }", "hour\" }")) {
+        desk.start(&pay(1, 900)).await;
+        desk.skip(2 * MINUTE);
+        let declined = desk.start(&pay(2, 10)).await;
+        let next = pay(3, 101);
+        let (_, said) = tokio::join!(biased; desk.finish(declined, Report::Declined, "no"), desk.says(&next));
+        assert_eq!(said, "oap.limit_exceeded");
+    }
+
+    async fn a_late_report_takes_its_key_back(desk: policy_with("once_per = 'ticket'")) {
+        let ask = |cents| Ask::new(run("a"), "1", "pay", &format!(r#"{{"cents":{cents},"ticket":"t"}}"#), customer());
+        let attempt = desk.start(&ask(1)).await;
+        desk.skip(6 * MINUTE);
+        desk.gate.resolve(attempt.call, false, "on-call", "not on the statement").await.unwrap();
+        desk.finish(attempt, Report::Done, "1").await;
+        assert_eq!(desk.says(&ask(2)).await, "permitslip.conflict");
+    }
+
+    async fn an_overseer_sees_each_budgets_total_and_keys_take_no_room_there(desk: policy_with("counters.key = { per = ['cents'], window = 'ever' }")) {
+        for cents in [30, 5] {
+            desk.start(&pay(1, cents)).await;
+        }
+        let session = desk.gate.sign_in_as(identity("1", "lead", &["finance"])).await.unwrap();
+        let gauges = desk.gate.desk(&session).await.unwrap().unwrap().budgets("payer").await.unwrap();
+        assert_eq!(gauges.iter().map(|it| (&*it.name, it.used)).collect::<Vec<_>>(), [("today", 35.into())]);
+        assert_eq!(tables(&desk.setup.store).await["gauges"].len(), 1);
     }
 
     async fn a_rate_counts_all_calls_of_the_last_minute(desk: unattended().replace("[tools.pay]", "limits.max_calls_per_minute = 2\n[tools.pay]")) {

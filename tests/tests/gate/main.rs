@@ -34,6 +34,7 @@ mod audit;
 mod authority;
 mod budgets;
 mod desk;
+mod dispatches;
 mod edits;
 mod erasure;
 mod fleet;
