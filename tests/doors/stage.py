@@ -40,7 +40,7 @@ for name in ("PERMITSLIP_KEYS", "PERMITSLIP_STORE", "PERMITSLIP_APPROVER_KEY"):
 
 ROOT = Path(__file__).resolve().parents[2]
 
-BINARIES = Path(os.environ.get("PERMITSLIP_BINARIES", ROOT / "target/debug"))
+BINARIES = Path(os.environ.get("PERMITSLIP_BINARIES", ROOT / "target/debug")).resolve()
 """Where Cargo has put the programs and the extension module."""
 
 PACKAGE = ROOT / "sdk/python"

@@ -21,7 +21,7 @@ use temporalio_common::data_converters::RawValue;
 use temporalio_common::protos::temporal::api::enums::v1::EventType;
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 
-use crate::parts::{POLICY, Path, Series, Signalled};
+use crate::parts::{POLICY, Path, Series, Signalled, Stopwatch};
 
 const PATHS: [Path; 3] = [Path::Bare, Path::Tool, Path::Existing];
 const CONCURRENT: usize = 32;
@@ -29,6 +29,7 @@ const CONCURRENT: usize = 32;
 struct Bench {
     rig: Rig,
     starts: UnboundedReceiver<Instant>,
+    watch: Stopwatch,
     is_full: bool,
 }
 
@@ -37,12 +38,13 @@ async fn main() {
     let folder = tempfile::tempdir().unwrap();
     let server = DevServer::start_in(&folder).await.unwrap();
     let (rig, (sender, starts)) = (Rig::on(&server, POLICY).await, unbounded_channel());
-    let _worker = parts::worker(&rig, sender).await;
+    let watch = Stopwatch::default();
+    let _worker = parts::worker(&rig, sender, watch.clone()).await;
     let is_full = std::env::args().any(|arg| arg == "--bench");
     if !is_full {
         eprintln!("A trial with small counts. These figures mean nothing.");
     }
-    let mut bench = Bench { rig, starts, is_full };
+    let mut bench = Bench { rig, starts, watch, is_full };
     bench.settle_in().await;
     bench.latency().await;
     bench.throughput().await;
@@ -62,14 +64,20 @@ impl Bench {
     /// From one call's start to the next one's, within a workflow.
     async fn latency(&mut self) {
         let (calls, mut times, mut events) = (self.count(26, 4), Samples::default(), [0; 3]);
+        let mut inside = Samples::default();
         for (is_warm, side) in turns(self.count(20, 2), PATHS.len()) {
+            self.watch.0.lock().unwrap().clear();
             let run = self.series(PATHS[side], calls).await;
+            inside.0[side].extend(self.watch.0.lock().unwrap().iter().filter(|_| is_warm));
             let starts = self.drain();
             let gaps = starts.windows(2).map(|pair| pair[1] - pair[0]);
             times.0[side].extend(gaps.filter(|_| is_warm));
             events[side] = run.history().await.len();
         }
         times.report(1, "Allowed call on Temporal / a bare activity", Some("at most 1.1x"));
+        let added = (times.median(1) - times.median(0)) * 1e3;
+        let measure = "Time inside the gate's activity / all that the gate adds";
+        report(measure, inside.median(1) * 1e3, added, "ms", None);
         times.report(2, "Gated existing activity / a bare one", None);
         let frame = self.series(Path::Bare, 0).await.history().await.len();
         let [bare, tool, existing] = events.map(|count| (count - frame) as f64 / calls as f64);

@@ -1,8 +1,9 @@
 //! What is measured: work that does nothing but note when it starts, with and without the gate.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+use futures::FutureExt;
 use permitslip::{
     ActivityContext, ActivityTool, Caller, Outcome, Permit, Tool, ToolCall, ToolError, Tools,
 };
@@ -10,6 +11,9 @@ use permitslip_tests::{Rig, Worker};
 use serde::{Deserialize, Serialize};
 use temporalio_macros::{activities, workflow, workflow_methods};
 use temporalio_sdk::activities::ActivityError;
+use temporalio_sdk::interceptors::{
+    ActivityInboundInterceptor, ExecuteActivityInput, ExecuteActivityOutput, Next,
+};
 use temporalio_sdk::{ActivityOptions, SyncWorkflowContext, WorkflowContext, WorkflowResult};
 use tokio::sync::mpsc::UnboundedSender;
 
@@ -73,6 +77,22 @@ impl Tool for Work {
     }
 }
 
+/// Notes how long each activity takes on the worker.
+#[derive(Clone, Default)]
+pub struct Stopwatch(pub Arc<Mutex<Vec<Duration>>>);
+
+impl ActivityInboundInterceptor for Stopwatch {
+    fn execute_activity<'a>(
+        &'a self,
+        input: ExecuteActivityInput,
+        next: Next<'a, ExecuteActivityInput, ExecuteActivityOutput<'a>>,
+    ) -> ExecuteActivityOutput<'a> {
+        let start = Instant::now();
+        let note = move |_: &_| self.0.lock().unwrap().push(start.elapsed());
+        next.run(input).inspect(note).boxed()
+    }
+}
+
 /// So many calls, one after the other.
 #[workflow]
 #[derive(Default)]
@@ -111,7 +131,7 @@ impl Signalled {
 }
 
 /// One worker for every path, which shares the rig's own connection to the gate.
-pub async fn worker(rig: &Rig, starts: UnboundedSender<Instant>) -> Worker {
+pub async fn worker(rig: &Rig, starts: UnboundedSender<Instant>, watch: Stopwatch) -> Worker {
     let (site, work, guard) = (rig.site.clone(), Work(starts), rig.guard().await);
     let tools = Tools::new(rig.gate.clone())
         .add("refund", work.clone())
@@ -121,6 +141,7 @@ pub async fn worker(rig: &Rig, starts: UnboundedSender<Instant>) -> Worker {
         let mut options = site.options(&client, tools);
         options.register_activities(work).register_workflow::<Series>().unwrap();
         options.register_workflow::<Signalled>().unwrap();
+        options.activity_inbound_interceptor(watch);
         guard.enforce(Work::guarded).register(&client, &mut options);
         (client, options)
     })
