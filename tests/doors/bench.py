@@ -58,8 +58,7 @@ def arguments(size: int) -> dict[str, Any]:
 def door_timer(door: Door) -> Timer:
     def timer(count: int, args: dict[str, Any]) -> float:
         start = time.perf_counter()
-        for _ in range(count):
-            told = door.ask(args).told
+        for told in door.repeat(count, args):
             assert told and "paid 100" in told, told
         return time.perf_counter() - start
 

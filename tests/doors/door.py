@@ -51,6 +51,10 @@ class Door(ABC):
     def ask(self, args: dict[str, Any]) -> Turn:
         """Has the model of `AGENT`, acting for `USER`, make a new call in a new run."""
 
+    def repeat(self, count: int, args: dict[str, Any]) -> list[str | None]:
+        """Makes so many new calls, for the benchmark, and gives what the model was told."""
+        return [self.ask(args).told for _ in range(count)]
+
     @abstractmethod
     def resume(self, saved: Any, *, args: dict[str, Any] | None = None, user: str = USER) -> Turn:
         """Goes on from a saved state, with the framework's own flag set to "approved".

@@ -2,9 +2,11 @@
 
 import asyncio
 from typing import Any
+from uuid import uuid4
 
+from door import AGENT, USER
 from drivers import function
-from permitslip import Gate, Outcome, Waiting
+from permitslip import Caller, Gate, Outcome, Waiting
 from stage import Stage
 
 
@@ -20,6 +22,18 @@ class Driver(function.Driver):
 
     def call(self, args: dict[str, Any], **place: Any) -> Outcome | Waiting:
         return self.runner.get_loop().run_until_complete(self.refund.call(args, **place))
+
+    def repeat(self, count: int, args: dict[str, Any]) -> list[str | None]:
+        """An application's event loop does not start and stop for each call."""
+
+        async def ask() -> str:
+            caller = Caller(AGENT, USER)
+            return (await self.refund.call(args, run=str(uuid4()), step=1, caller=caller)).message()
+
+        async def in_turn() -> list[str | None]:
+            return [await ask() for _ in range(count)]
+
+        return self.runner.get_loop().run_until_complete(in_turn())
 
     def close(self) -> None:
         self.runner.close()
