@@ -98,7 +98,7 @@ def test_the_readmes_first_tool(
     """
     says(cargo + install, checkout)
     assert "impl Tool for Deploy" in (project / "src/main.rs").read_text()
-    (project / "permitslip.toml").write_text(edition.blocks("README", "toml")[0])
+    (project / "permitslip.toml").write_text(edition.blocks("README", "toml")[-2])
 
     with working(f"cargo() {{ [ $1 = run ] && exec {program}; }}\n{start}", project):
         ask, pending, decide = release.partition("permitslip pending")
