@@ -103,7 +103,9 @@ impl Budget {
         let window = match window {
             Window::Minute => "in the last minute",
             Window::Hour => "in the last hour",
-            Window::Day => "since midnight UTC",
+            Window::Day => "today",
+            Window::Week => "this week",
+            Window::Month => "this month",
             Window::Ever => "in all",
         };
         let part = |it: &Value| it.as_str().map_or_else(|| it.to_string(), String::from);

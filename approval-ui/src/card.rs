@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use permitslip_core::{Closed, DecisionPlaintext, Outcome, Status, Time};
-use permitslip_gate::Request;
+use permitslip_core::{Closed, DecisionPlaintext, Outcome, Time};
 use permitslip_gate::inbox::{ApproverSession, SimilarCall};
+use permitslip_gate::{Request, Trace};
 use serde_json::Value;
 
 use crate::page::Answer;
@@ -37,6 +37,7 @@ pub(crate) struct Row {
 pub(crate) struct Card {
     pub row: Row,
     pub call: Option<Call>,
+    pub traces: Vec<Trace>,
     pub similar: Vec<Similar>,
     pub more_similar: bool,
     pub is_suspended: bool,
@@ -133,8 +134,8 @@ impl Card {
         let call = shown.map(|it| Call::new(it, original.as_ref(), justification));
         let has_old_facts = request.replaces.is_some() && request.closed().is_none();
         let call = call.map(|call| Call { has_old_facts, ..call });
-        let standing = shown.and_then(|it| session.active().standing(&it.caller.agent));
-        let is_suspended = standing.is_some_and(|it| it.status != Status::Active);
+        let is_suspended = shown.is_some_and(|it| session.active().is_stopped(it.decided_caller()));
+        let traces = session.trace(&request).await?;
         let similar = session.similar_calls(&request, SIMILAR + 1).await?;
         let more_similar = similar.len() > SIMILAR;
         let similar =
@@ -143,6 +144,7 @@ impl Card {
         Ok(Self {
             row: Row::new(session, request),
             call,
+            traces,
             similar,
             more_similar,
             is_suspended,

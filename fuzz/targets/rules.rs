@@ -70,7 +70,8 @@ fn decision(policy: &ToolPolicy, args: &Args) -> Decision {
         passport: Some(Standing::assumed(&AGENT)),
         policy: Some(policy),
         type_error: None,
-        now: Time(1_800_000_000_000),
+        parents: Vec::new(),
+now: Time(1_800_000_000_000).into(),
     };
     let decision = decide(&input, &Usage::default());
     // A call that never reached the rule would make every check here empty.

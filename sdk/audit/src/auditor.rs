@@ -14,12 +14,13 @@ use rayon::prelude::*;
 
 use crate::bundle::{ParsedEntry, ParsedLine};
 use crate::calls::Calls;
-use crate::counters::Counters;
 use crate::documents::Documents;
 use crate::engine::LatestEngine;
 use crate::replay::Replay;
 use crate::reservations::{ReservationEvent, Reservations};
-use crate::{Audit, Header, Line};
+use crate::scratch::Scratch;
+use crate::sessions::{self, Sessions};
+use crate::{Audit, Header, Line, counters};
 
 /// How many signatures are verified as one.
 pub(crate) const BATCH: usize = 1024;
@@ -72,7 +73,8 @@ pub struct Auditor<S> {
     engine: LatestEngine,
     calls: Calls,
     reservations: Reservations,
-    counters: Counters<S>,
+    sessions: Sessions,
+    scratch: Scratch<S>,
     audit: Audit,
 }
 
@@ -93,7 +95,7 @@ struct Checked {
 
 impl<S: Read + Write + Seek> Auditor<S> {
     /// Starts before the first entry. `scratch` is an empty file, which gets 73 bytes for each call
-    /// and each thing that it reserves.
+    /// and each thing that it reserves, and a copy of what sessions remember.
     pub fn new(trust: Trust, scratch: S) -> Self {
         let mut auditor = Self {
             authority: Authority::trusting(&trust.keys),
@@ -107,7 +109,8 @@ impl<S: Read + Write + Seek> Auditor<S> {
             engine: LatestEngine::default(),
             calls: Calls::default(),
             reservations: Reservations::default(),
-            counters: Counters::new(scratch),
+            sessions: Sessions::default(),
+            scratch: Scratch::new(scratch),
             audit: Audit::default(),
         };
         trust.anchored.into_iter().for_each(|checkpoint| auditor.expect(checkpoint, true));
@@ -138,13 +141,22 @@ impl<S: Read + Write + Seek> Auditor<S> {
         let unchecked = self.documents.signatures.finish(&self.authority, self.excerpt.is_some());
         self.audit.unchecked_passports =
             unchecked.map_err(|(index, fault)| AuditError::Entry { index, fault })?;
-        if let Some((index, fault)) = self.counters.first_fault()? {
+        let faults =
+            [counters::first_fault(&mut self.scratch)?, sessions::first_fault(&mut self.scratch)?];
+        if let Some((index, fault)) = faults.into_iter().flatten().min_by_key(|(index, _)| *index) {
             return Err(AuditError::Entry { index, fault });
         }
         let last = self.ahead.keys().next_back().filter(|_| self.excerpt.is_none());
         let beyond = last.map_or(0, |size| size.saturating_sub(tree.size));
-        let repeated = self.calls.repeated;
-        Ok(Audit { size: tree.size, root: tree.root, beyond, repeated, ..self.audit })
+        let (repeated, unchecked_memory) = (self.calls.repeated, self.sessions.unchecked);
+        Ok(Audit {
+            size: tree.size,
+            root: tree.root,
+            beyond,
+            repeated,
+            unchecked_memory,
+            ..self.audit
+        })
     }
 
     /// Takes in a bundle's header, which says what its entries must add up to.
@@ -170,10 +182,10 @@ impl<S: Read + Write + Seek> Auditor<S> {
             let Checked { events, decided_again, other_engine } = checked?;
             self.audit.decided_again += decided_again;
             self.audit.other_engine += other_engine;
-            events.into_iter().for_each(|next| self.reservations.follow(next, &mut self.counters));
+            events.into_iter().for_each(|next| self.reservations.follow(next, &mut self.scratch));
         }
         in_order?;
-        Ok(self.counters.flush()?)
+        Ok(self.scratch.flush()?)
     }
 
     fn follow(
@@ -264,12 +276,18 @@ impl<S: Read + Write + Seek> Auditor<S> {
             return Ok(None);
         }
         let replay = self.documents.replay(entry, detail, &self.authority)?;
-        self.calls.follow(&replay, &self.authority, &mut self.counters)?;
+        self.calls.follow(&replay, &self.authority, &mut self.scratch)?;
         self.engine.follow(&replay.entry.body)?;
+        if self.excerpt.is_none() {
+            let policy_of = |tool: &str| self.documents.policy_of(tool, &self.authority);
+            self.sessions.follow(&replay, policy_of, &mut self.scratch);
+        } else if replay.plaintext().is_some_and(|it| !it.context.memory.is_empty()) {
+            self.sessions.unchecked += 1;
+        }
         Ok(Some(replay))
     }
 
-    /// Reservations the checkpoints of this size against the tree that the entries give.
+    /// Holds the checkpoints of this size against the tree that the entries give.
     fn reach(&mut self, tree: Tree) -> Result<(), AuditError> {
         for (checkpoint, anchored) in self.ahead.remove(&tree.size).unwrap_or_default() {
             let is_own = self.first_key.is_some_and(|key| checkpoint.is_of(key));

@@ -8,8 +8,9 @@ use permitslip_core::{
     Passport, RecordedVote, Refusal, RequestId, Status, Subject, Time, VoteCounter, VoteError,
 };
 
-use crate::counters::{Counters, Increment};
+use crate::counters::Increment;
 use crate::replay::Replay;
+use crate::scratch::Scratch;
 
 #[derive(Default)]
 pub(crate) struct Calls {
@@ -52,12 +53,12 @@ impl Calls {
         &mut self,
         replay: &Replay,
         authority: &Authority,
-        counters: &mut Counters<S>,
+        scratch: &mut Scratch<S>,
     ) -> Result<(), Fault> {
         let entry = &replay.entry;
         if let Body::Erasure { calls, .. } = &entry.body {
             let abandoned = calls.iter().filter(|id| self.open.remove(id).is_some());
-            abandoned.for_each(|&id| counters.record(entry.index, Increment::of_call(id, false)));
+            abandoned.for_each(|&id| Increment::of_call(id, false).record(entry.index, scratch));
         }
         let Some(id) = entry.body.call() else { return Ok(()) };
         let mut call = self.open.remove(&id).unwrap_or_default();
@@ -65,7 +66,7 @@ impl Calls {
         self.repeated += u64::from(matches!(entry.body, Body::Permit(_)) && call.unreported > 0);
         let ended = call.follow(replay, authority)?;
         if is_first && (ended || call.attempts > 0) {
-            counters.record(entry.index, Increment::of_call(id, !ended));
+            Increment::of_call(id, !ended).record(entry.index, scratch);
         }
         // A late report finds its call ended, and must not open it again.
         if !ended && (call.attempts > 0 || call.request.is_some()) {
@@ -111,7 +112,9 @@ impl OpenCall {
                 self.request = Some(Box::new(Request {
                     id: *request,
                     subject: decision.subject.clone(),
-                    caller: replay.plaintext().map_or(Caller::agent(""), |it| it.caller.clone()),
+                    caller: replay
+                        .plaintext()
+                        .map_or(Caller::agent(""), |it| it.decided_caller().clone()),
                     rule: rule.clone(),
                     widens: rule.widens(now),
                     deadline: *deadline,
@@ -192,8 +195,10 @@ impl OpenCall {
         let policy =
             replay.policy.as_deref().ok_or(Fault::Forbidden("no policy named the tool"))?;
         if grant.not_enforced {
-            let status = decided.passport.map(|it| it.status);
-            if !is_first_engine && matches!(status, Some(Status::Suspended | Status::Revoked)) {
+            let mut statuses = decided.passport.iter().chain(&decided.parents).map(|it| it.status);
+            if !is_first_engine
+                && statuses.any(|it| matches!(it, Status::Suspended | Status::Revoked))
+            {
                 return Err(Fault::Forbidden("the agent was suspended or revoked"));
             }
             let observed = policy.observed() && self.floors.is_empty();
@@ -207,6 +212,15 @@ impl OpenCall {
         {
             return Err(Fault::Forbidden("the agent had no active passport for the tool"));
         }
+        let tool = &decided.subject.tool;
+        let delegates = |it: &Passport| {
+            (it.admits(tool) || it.is_delegable(tool)) && it.expires().is_none_or(|end| now < end)
+        };
+        if decided.parents.iter().any(|it| it.status != Status::Active)
+            || !replay.parents.iter().all(delegates)
+        {
+            return Err(Fault::Forbidden("a parent had no active passport for the tool"));
+        }
         let approval = match (decided.code.as_str(), &grant.approval) {
             ("oap.allowed", None) if self.floors.is_empty() => return Ok(()),
             ("oap.approval_required", Some(approval)) => approval,
@@ -214,7 +228,7 @@ impl OpenCall {
         };
         let request = self.request(approval.request)?;
         let rule = replay.decide()?.and_then(|it| it.rule).unwrap_or_else(|| request.rule.clone());
-        let caller = replay.plaintext().map_or(&request.caller, |it| &it.caller);
+        let caller = replay.plaintext().map_or(&request.caller, |it| it.decided_caller());
         let vote_counter = VoteCounter {
             subject: &decided.subject,
             caller,

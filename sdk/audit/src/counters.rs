@@ -1,16 +1,11 @@
-//! Adds up what calls have counted, for a ledger that is larger than memory.
-//!
-//! A call's one start, a `once_per` key and a budget are all counters. Each increment goes to one of
-//! 256 partitions of a scratch file, by its counter, and the partitions are added up one by one at
-//! the end.
+//! Adds up what calls have counted. A call's one start, a `once_per` key and a budget are all counters.
 
 use std::collections::BTreeMap;
-use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::io::{self, Read, Seek, Write};
 
 use permitslip_core::{CallId, Decimal, Fault};
 
-/// How many bytes a partition gathers before they are written.
-const BLOCK: usize = 4096;
+use crate::scratch::{Scratch, Table};
 
 /// What one entry adds to one counter.
 #[derive(Clone, Copy)]
@@ -34,58 +29,20 @@ pub(crate) enum CounterKind {
     Budget,
 }
 
-pub(crate) struct Counters<S> {
-    scratch: S,
-    written: u64,
-    partitions: Vec<Partition>,
-}
-
-#[derive(Clone, Default)]
-struct Partition {
-    /// The start and the length of each part in the scratch file.
-    blocks: Vec<(u64, usize)>,
-    unwritten: Vec<u8>,
-}
-
-impl<S: Read + Write + Seek> Counters<S> {
-    pub(crate) fn new(scratch: S) -> Self {
-        Self { scratch, written: 0, partitions: vec![Partition::default(); 256] }
+/// The first entry that found more than it says.
+pub(crate) fn first_fault<S: Read + Write + Seek>(
+    scratch: &mut Scratch<S>,
+) -> io::Result<Option<(u64, Fault)>> {
+    let mut faults = Vec::new();
+    for key in 0..=u8::MAX {
+        let mut totals = Totals::default();
+        scratch.read(Table::Counters, key, |block| {
+            totals.add(block);
+            Ok(())
+        })?;
+        faults.extend(totals.fault);
     }
-
-    /// The increments of one counter must come in the ledger's order.
-    pub(crate) fn record(&mut self, index: u64, increment: Increment) {
-        if let Some(partition) = self.partitions.get_mut(usize::from(increment.counter[0])) {
-            increment.write(index, &mut partition.unwritten);
-        }
-    }
-
-    pub(crate) fn flush(&mut self) -> io::Result<()> {
-        for Partition { blocks, unwritten } in &mut self.partitions {
-            if unwritten.len() >= BLOCK {
-                self.scratch.write_all(unwritten)?;
-                blocks.push((self.written, unwritten.len()));
-                self.written += std::mem::take(unwritten).len() as u64;
-            }
-        }
-        Ok(())
-    }
-
-    /// The first entry that found more than it says.
-    pub(crate) fn first_fault(mut self) -> io::Result<Option<(u64, Fault)>> {
-        let mut faults = Vec::new();
-        for Partition { blocks, unwritten } in self.partitions {
-            let mut totals = Totals::default();
-            for (start, length) in blocks {
-                let mut block = vec![0; length];
-                self.scratch.seek(SeekFrom::Start(start))?;
-                self.scratch.read_exact(&mut block)?;
-                totals.add(&block);
-            }
-            totals.add(&unwritten);
-            faults.extend(totals.fault);
-        }
-        Ok(faults.into_iter().min_by_key(|(index, _)| *index))
-    }
+    Ok(faults.into_iter().min_by_key(|(index, _)| *index))
 }
 
 /// The counters of one partition, by bucket.
@@ -121,6 +78,11 @@ impl Increment {
     /// A call's first permit, or its end if it had none.
     pub(crate) fn of_call(call: CallId, is_permit: bool) -> Self {
         Self::single(call.0, if is_permit { CounterKind::Call } else { CounterKind::Unchecked })
+    }
+
+    /// The increments of one counter must come in the ledger's order.
+    pub(crate) fn record<S: Read + Write + Seek>(self, index: u64, scratch: &mut Scratch<S>) {
+        scratch.add(Table::Counters, self.counter[0], |out| self.write(index, out));
     }
 
     /// Gives the amount back.
@@ -176,15 +138,15 @@ mod tests {
     #[test]
     fn a_repeat_is_found_among_more_increments_than_memory_holds() {
         let call = |n: u64| CallId(Digest::of(&[&n.to_le_bytes()]).prefix());
-        let mut scratch = io::Cursor::new(Vec::new());
-        let mut counters = Counters::new(&mut scratch);
+        let mut file = io::Cursor::new(Vec::new());
+        let mut scratch = Scratch::new(&mut file);
         for index in 0..40_000 {
-            counters.record(index, Increment::of_call(call(index % 39_000), true));
+            Increment::of_call(call(index % 39_000), true).record(index, &mut scratch);
             if index % 1000 == 0 {
-                counters.flush().unwrap();
+                scratch.flush().unwrap();
             }
         }
-        assert_eq!(counters.first_fault().unwrap(), Some((39_000, Fault::PermitAfterEnd)));
-        assert!(scratch.get_ref().len() > 256 * BLOCK);
+        assert_eq!(first_fault(&mut scratch).unwrap(), Some((39_000, Fault::PermitAfterEnd)));
+        assert!(file.get_ref().len() > 256 * crate::scratch::BLOCK);
     }
 }

@@ -66,9 +66,8 @@ impl Documents {
     ) -> Result<(), Fault> {
         let Some(decided) = entry.body.decision() else { return Ok(()) };
         decided.subject.policy_version.into_iter().try_for_each(|hash| self.name_policy(hash))?;
-        decided
-            .passport
-            .map_or(Ok(()), |seen| self.name_passport(seen.hash, entry.index, authority))
+        let mut passports = decided.passport.iter().chain(&decided.parents);
+        passports.try_for_each(|seen| self.name_passport(seen.hash, entry.index, authority))
     }
 
     pub(crate) fn check_all_named(&self) -> Result<(), Fault> {
@@ -82,7 +81,7 @@ impl Documents {
         detail: Option<Detail>,
         authority: &Authority,
     ) -> Result<Replay, Fault> {
-        let mut replay = Replay { entry, detail, policy: None, passport: None };
+        let replay = Replay { entry, detail, policy: None, passport: None, parents: Vec::new() };
         let Some(decided) = replay.entry.body.decision() else { return Ok(replay) };
         let subject = &decided.subject;
         if subject.policy_version != authority.tools().get(&subject.tool).copied() {
@@ -94,18 +93,31 @@ impl Documents {
         // Once the caller is erased, the passport still says whose it is.
         let caller = replay.plaintext().map(|it| it.caller.agent.as_str());
         let agent = caller.or(passport.as_ref().map(Passport::agent));
-        let held = agent.and_then(|agent| authority.passports().get(agent));
-        let active =
-            held.map(|held| self.passport(held.hash)).transpose()?.map(|it| PassportSeen {
-                hash: it.digest(),
-                status: authority.hold(it.agent()).unwrap_or(it.status()),
-            });
+        let active = agent.map(|agent| self.active(agent, authority)).transpose()?.flatten();
         // A gate that cannot read a passport decides without it, and so permits nothing.
         if decided.passport.is_some() && decided.passport != active {
             return Err(Fault::OtherPassport);
         }
-        (replay.policy, replay.passport) = (policy, passport);
-        Ok(replay)
+        let parent = |seen: &PassportSeen| match self.passports.get(&seen.hash) {
+            Some(it) if self.active(it.agent(), authority)? == Some(*seen) => Ok(it.clone()),
+            _ => Err(Fault::OtherPassport),
+        };
+        let parents = decided.parents.iter().map(parent).collect::<Result<_, _>>()?;
+        Ok(Replay { policy, passport, parents, ..replay })
+    }
+
+    /// The policy that a tool has now.
+    pub(crate) fn policy_of(&self, tool: &str, authority: &Authority) -> Option<&ToolPolicy> {
+        Some(self.policies.get(authority.tools().get(tool)?)?)
+    }
+
+    /// The passport that an agent holds now, with its status.
+    fn active(&self, agent: &str, authority: &Authority) -> Result<Option<PassportSeen>, Fault> {
+        let held = authority.passports().get(agent).map(|held| self.passport(held.hash));
+        Ok(held.transpose()?.map(|it| PassportSeen {
+            hash: it.digest(),
+            status: authority.hold(agent).unwrap_or(it.status()),
+        }))
     }
 
     fn name_policy(&mut self, hash: Digest) -> Result<(), Fault> {

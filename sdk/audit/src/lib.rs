@@ -2,8 +2,8 @@
 //!
 //! An auditor should not have to trust whoever keeps the ledger. So [`verify`] checks every
 //! signature and link of a bundle, its checkpoints, each vote and quorum, and that no call was
-//! permitted after its end. It decides each call again, adds up budgets and `once_per` keys, and
-//! says what it could not prove. [`Auditor`] makes the same checks on lines from any other source.
+//! permitted after its end. It decides each call again, adds up budgets and `once_per` keys, works
+//! out what each session remembered, and says what it could not prove. [`Auditor`] makes the same checks on lines from any other source.
 //!
 //! ```no_run
 //! use std::fs::{self, File};
@@ -30,6 +30,8 @@ mod passports;
 mod replay;
 mod report;
 mod reservations;
+mod scratch;
+mod sessions;
 
 pub use auditor::{AuditError, Auditor, Trust};
 pub use bundle::{Header, Line, verify};

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use permitslip_core::{
     ApprovalRule, Body, Decided, Decision, DecisionPlaintext, Detail, ENGINE, Entry, Fault, Input,
-    Passport, PassportRef, Standing, ToolPolicy, screen,
+    Passport, PassportRef, PassportSeen, SessionId, Standing, ToolPolicy, screen,
 };
 
 use crate::counters::Increment;
@@ -17,6 +17,8 @@ pub(crate) struct Replay {
     pub detail: Option<Detail>,
     pub policy: Option<Arc<ToolPolicy>>,
     pub passport: Option<Passport>,
+    /// The passports that its decision names as its parents', in that order.
+    pub parents: Vec<Passport>,
 }
 
 /// What follows from a decision that was made again.
@@ -34,6 +36,10 @@ impl Replay {
         self.detail.as_ref()?.plaintext()
     }
 
+    pub(crate) fn session(&self) -> Option<SessionId> {
+        self.plaintext()?.session(self.entry.body.decision()?)
+    }
+
     /// Checks that today's engine decides as recorded. Gives nothing for what cannot be decided
     /// again; [`crate::Audit`] counts those.
     pub(crate) fn decide(&self) -> Result<Option<Redecided>, Fault> {
@@ -45,7 +51,15 @@ impl Replay {
             return Ok(None);
         }
         let (input, usage) = (self.input(decided, shown), &shown.context.usage);
-        let screened = screen(&input);
+        let mut screened = screen(&input);
+        if let Ok(screened) = &mut screened
+            && shown.session_name().is_some()
+        {
+            if !screened.questions().iter().eq(shown.context.memory.0.keys()) {
+                return Err(Fault::FalseMemory("it left out a question, or added one".into()));
+            }
+            screened.recall(shown.context.memory.clone());
+        }
         let mut decision = screened.as_ref().map_or_else(Clone::clone, |it| it.decide(usage));
         if let Some(edit) = &shown.context.edited {
             decision = edit.constrain(decision);
@@ -57,7 +71,7 @@ impl Replay {
             difference => difference.is_none(),
         };
         let increments = match body {
-            Body::Permit(grant) => reservations::increments(grant, shown, screened, input.now),
+            Body::Permit(grant) => reservations::increments(grant, shown, screened),
             _ => Vec::new(),
         };
         Ok(Some(Redecided { is_same, rule: decision.approval.filter(|_| is_same), increments }))
@@ -68,16 +82,20 @@ impl Replay {
         // passport's own signature, which rotation has since replaced, denied the call.
         let was_doubted = decided.code == "oap.passport_invalid";
         let trust = if was_doubted { PassportRef::Untrusted } else { PassportRef::Assumed };
-        let passport = self.passport.as_ref().map(trust).zip(decided.passport);
+        let standing = |(passport, seen): (&'a Passport, &PassportSeen)| Standing {
+            passport: trust(passport),
+            status: seen.status,
+        };
         Input {
             tool: &decided.subject.tool,
             args: shown.decided_args(),
             facts: &shown.facts,
-            caller: &shown.caller,
-            passport: passport.map(|(passport, it)| Standing { passport, status: it.status }),
+            caller: shown.decided_caller(),
+            passport: self.passport.as_ref().zip(decided.passport.as_ref()).map(standing),
+            parents: self.parents.iter().zip(&decided.parents).map(standing).collect(),
             policy: self.policy.as_deref(),
             type_error: shown.context.type_error.as_deref(),
-            now: self.entry.time,
+            now: shown.local_time(self.entry.time),
         }
     }
 }

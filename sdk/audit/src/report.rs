@@ -34,6 +34,8 @@ pub struct Audit {
     pub undisclosed: u64,
     /// Those that an earlier engine made, and that today's makes otherwise.
     pub other_engine: u64,
+    /// Those that read an answer from a session's memory whose source is missing.
+    pub unchecked_memory: u64,
     /// Refusals by the gate itself, such as of a bad token, which no policy decides.
     pub refused_by_gate: u64,
     /// Permits that rest on votes.
@@ -82,6 +84,7 @@ impl Audit {
                 self.other_engine,
                 "Decisions of an earlier engine that today's engine makes otherwise",
             ),
+            (self.unchecked_memory, "Decisions that rest on a memory whose source is missing"),
             (self.missing_texts - unexplained, "Entries whose texts were erased on record"),
             (
                 unexplained,

@@ -7,10 +7,11 @@ use std::collections::HashMap;
 use std::io::{Read, Seek, Write};
 
 use permitslip_core::{
-    AttemptStatus, Body, CallId, DecisionPlaintext, Digest, Entry, Grant, Screened, Time,
+    AttemptStatus, Body, CallId, DecisionPlaintext, Digest, Entry, Grant, Screened,
 };
 
-use crate::counters::{CounterKind, Counters, Increment};
+use crate::counters::{CounterKind, Increment};
+use crate::scratch::Scratch;
 
 /// What an entry does to its call's reservations.
 pub(crate) struct ReservationEvent {
@@ -52,7 +53,7 @@ impl Reservations {
     pub(crate) fn follow<S: Read + Write + Seek>(
         &mut self,
         next: ReservationEvent,
-        counters: &mut Counters<S>,
+        scratch: &mut Scratch<S>,
     ) {
         let ReservationEvent { call, index, kind } = next;
         let mut reserved = self.0.remove(&call).unwrap_or_default();
@@ -60,7 +61,7 @@ impl Reservations {
             EventKind::Permit(mut increments) => {
                 increments
                     .retain(|new| reserved.increments.iter().all(|old| old.counter != new.counter));
-                increments.iter().for_each(|increment| counters.record(index, *increment));
+                increments.iter().for_each(|increment| increment.record(index, scratch));
                 increments.retain(|increment| {
                     increment.kind != CounterKind::Call && !increment.amount.is_zero()
                 });
@@ -76,7 +77,7 @@ impl Reservations {
                 return reserved
                     .increments
                     .into_iter()
-                    .for_each(|increment| counters.record(index, increment.reversed()));
+                    .for_each(|increment| increment.reversed().record(index, scratch));
             }
             EventKind::Outcome(_) | EventKind::Resolution(_) => return,
         }
@@ -91,22 +92,20 @@ pub(crate) fn increments(
     grant: &Grant,
     shown: &DecisionPlaintext,
     screened: Option<&Screened<'_>>,
-    now: Time,
 ) -> Vec<Increment> {
     let (subject, mut increments) = (&grant.decision.subject, Vec::<Increment>::new());
     let (run, tool) = (&subject.run, subject.tool.as_str());
     for charge in screened.into_iter().flat_map(Screened::charges) {
         let counter = charge.key.prefix();
-        let recorded = shown.context.usage.0.get(&charge.name).copied().unwrap_or_default();
+        let recorded = shown.context.usage.of(charge);
         // Two counters of one scope share a total, and both were read before either was added to.
         let own = increments.iter().filter(|it| it.counter == counter);
         let seen = own.fold(recorded, |sum, it| sum.saturating_add(it.amount));
-        let (bucket, since) = (charge.window.bucket(now), charge.window.first_bucket(now));
         increments.push(Increment {
             counter,
-            bucket,
+            bucket: charge.bucket,
             amount: charge.amount,
-            since,
+            since: charge.first_bucket,
             seen,
             kind: CounterKind::Budget,
         });

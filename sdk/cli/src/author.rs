@@ -1,18 +1,21 @@
-//! `permitslip policy`, for authors: dry runs, checks and references that need no set-up.
+//! `permitslip policy`, for authors: dry runs, checks and references.
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::SystemTime;
 
 use anyhow::{Result, bail};
-use permitslip_core::{Args, Decimal, Decision, RuleTrace, Time, Verdict, did_you_mean};
+use permitslip_core::{
+    Args, Decimal, Decision, Fact, Question, RuleTrace, Time, ToolPolicy, Topic, Verdict,
+    did_you_mean, json,
+};
 use permitslip_gate::PolicyFile;
 use permitslip_gate::author::{self, Format, Trial};
 use serde_json::{Value, json};
 
 use crate::input::Input;
 use crate::output::{self, Output};
-use crate::project::POLICY_FILE;
+use crate::project::{self, POLICY_FILE};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -20,8 +23,16 @@ pub enum Command {
     ///
     /// Exits with 0 for allow, 3 for deny and 4 for escalate. A pipe gets one JSON object.
     Eval(Call),
-    /// Decide one call like `eval`, and show each rule with its values
-    Explain(Call),
+    /// Show each rule with its values: for a call like that of `eval`, or for a recorded one
+    #[command(mut_arg("pack", |it| it.required_unless_present("call")))]
+    #[command(mut_arg("context", |it| it.required(false).required_unless_present("call")))]
+    Explain {
+        /// The id of a recorded call or of its request, or the start of one
+        #[arg(long, value_name = "ID", conflicts_with = "Call")]
+        call: Option<String>,
+        #[command(flatten)]
+        made_up: Option<Call>,
+    },
     /// Check policy files, packs and passports
     Lint {
         /// The files to check
@@ -86,7 +97,19 @@ pub struct Call {
     /// The person whom the agent acts for
     #[arg(long)]
     user: Option<String>,
-    /// A counter's total before the call; the default is zero
+    /// With --agent: an agent that delegated the call; repeat it for several, outermost first
+    #[arg(long, value_name = "AGENT", requires = "agent")]
+    parent: Vec<String>,
+    /// A message that the user wrote in the session
+    #[arg(long, value_name = "TEXT")]
+    said: Vec<String>,
+    /// A value that a tool vouched for, as JSON or else as text
+    #[arg(long, value_name = "KIND=VALUE", value_parser = vouched)]
+    vouched: Vec<Question>,
+    /// A label of the session
+    #[arg(long, value_name = "NAME")]
+    labelled: Vec<String>,
+    /// A counter's total before the call; the default is zero. A parent's is PARENT/COUNTER
     #[arg(long, value_name = "COUNTER=TOTAL", value_parser = total)]
     usage: Vec<(String, Decimal)>,
     /// The time of the decision, such as 2030-01-31T09:00:00Z; the default is now
@@ -95,10 +118,19 @@ pub struct Call {
 }
 
 impl Command {
-    pub fn run(self, out: Output) -> Result<ExitCode> {
+    pub async fn run(self, out: Output) -> Result<ExitCode> {
         match self {
             Self::Eval(call) => return eval(&call.trial()?, out),
-            Self::Explain(call) => return explain(&call.trial()?, out),
+            Self::Explain { made_up: Some(call), .. } => {
+                let trial = call.trial()?;
+                return explain(&trial.decide(), &trial.explain(), out);
+            }
+            Self::Explain { call, .. } => {
+                let gate = project::gate().await?;
+                let call = gate.records().find_call(&call.unwrap_or_default()).await?;
+                let (decision, rules) = gate.records().explain(call).await?;
+                return explain(&decision, &rules, out);
+            }
             Self::Lint { files, strict } => return lint(&files, strict, out),
             Self::Test { cases } => return test(&cases, out),
             Self::List { markdown: true } => lines(&author::reference(), out),
@@ -130,22 +162,57 @@ impl Call {
             trial
         } else {
             let (agent, tool) = self.agent.zip(self.tool).unwrap_or_default();
-            Trial::of_tool(&PolicyFile::load(&self.policy)?, &agent, &tool, now)?
+            let file = PolicyFile::load(&self.policy)?;
+            let mut trial = Trial::of_tool(&file, &agent, &tool, now)?;
+            trial.set_parents(&file, &self.parent)?;
+            trial
         };
         trial.args = self.context.args()?;
         trial.facts = self.facts.as_ref().map_or_else(|| Ok(Args::empty()), Input::args)?;
         trial.caller.user = self.user;
+        let labels = self.labelled.into_iter().map(Question::labelled);
+        for question in self.vouched.into_iter().chain(labels) {
+            warn_if_unread(&question.topic, &trial.policy);
+            trial.memory.learn(0, Fact::Holds(question, None));
+        }
+        for message in self.said {
+            trial.memory.learn(0, Fact::Said(message));
+        }
+        let counters = trial.counter_names();
         for (name, total) in self.usage {
-            if trial.policy.counter_names().all(|known| known != name) {
-                bail!(
-                    "there is no counter `{name}`{}",
-                    did_you_mean(&name, trial.policy.counter_names())
-                );
+            if !counters.contains(&name) {
+                let hint = did_you_mean(&name, counters.iter().map(String::as_str));
+                bail!("there is no counter `{name}`{hint}");
             }
             trial.usage.0.insert(name, total);
         }
         Ok(trial)
     }
+}
+
+/// A misspelt kind or label would change nothing, and the decision would not show why.
+fn warn_if_unread(topic: &Topic, policy: &ToolPolicy) {
+    let (what, name) = match topic {
+        _ if policy.topics().any(|read| read == topic) => return,
+        Topic::Said => return,
+        Topic::Labelled(name) => ("label", name),
+        Topic::Vouched(kind) => ("kind", kind),
+    };
+    let read = policy.topics().filter_map(|read| match (read, topic) {
+        (Topic::Labelled(name), Topic::Labelled(_)) | (Topic::Vouched(name), Topic::Vouched(_)) => {
+            Some(name.as_str())
+        }
+        _ => None,
+    });
+    let hint = did_you_mean(name, read);
+    output::note(&format!("warning: no rule of this tool reads the {what} `{name}`{hint}"));
+}
+
+fn vouched(text: &str) -> Result<Question, &'static str> {
+    let (kind, value) =
+        text.split_once('=').ok_or("write a kind and a value, such as payee=DE89")?;
+    let value = json::canonical(&json::parse(value).unwrap_or_else(|_| value.into()));
+    Ok(Question { topic: Topic::Vouched(kind.into()), value })
 }
 
 fn total(text: &str) -> Result<(String, Decimal), &'static str> {
@@ -164,21 +231,21 @@ fn eval(trial: &Trial, out: Output) -> Result<ExitCode> {
     Ok(exit_code(&decision))
 }
 
-fn explain(trial: &Trial, out: Output) -> Result<ExitCode> {
-    let (decision, rules) = (trial.decide(), trial.explain());
+fn explain(decision: &Decision, rules: &[RuleTrace], out: Output) -> Result<ExitCode> {
     if out.json {
-        out.value(&report(&decision, Some(&rules)))?;
-        return Ok(exit_code(&decision));
+        out.value(&report(decision, Some(rules)))?;
+        return Ok(exit_code(decision));
     }
-    for RuleTrace { rule, condition, holds, fault, values, .. } in &rules {
+    for RuleTrace { rule, parent, condition, holds, fault, values, .. } in rules {
+        let whose = parent.as_ref().map(|it| format!(", for the parent {it}")).unwrap_or_default();
         let state = holds.map_or("FAULT", |holds| if holds { "HOLDS" } else { "no" });
-        out.line(&format!("{state:<7}{rule}"))?;
+        out.line(&format!("{state:<7}{rule}{whose}"))?;
         let values = values.iter().map(|(name, value)| format!("  {name} = {value}"));
         let details = condition.lines().map(String::from).chain(values).chain(fault.clone());
         details.into_iter().try_for_each(|detail| out.line(&format!("         {detail}")))?;
     }
-    show(&decision, out)?;
-    Ok(exit_code(&decision))
+    show(decision, out)?;
+    Ok(exit_code(decision))
 }
 
 fn report(decision: &Decision, rules: Option<&[RuleTrace]>) -> Value {

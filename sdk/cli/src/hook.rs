@@ -101,8 +101,13 @@ impl Command {
             self.host.name(),
             session.as_deref().context("the hook's input names no session")?,
         );
-        let mut input =
-            AuthorizeInput::new(run, "", &tool, &args, Caller { agent, session, user: self.user });
+        let mut input = AuthorizeInput::new(
+            run,
+            "",
+            &tool,
+            &args,
+            Caller { session, user: self.user, ..Caller::agent(agent) },
+        );
         input.provider_id = event.tool_use_id;
         let asked = input.call().args.clone();
         let input = input.through(Door::Hook).at_hook(hook);

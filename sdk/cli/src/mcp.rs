@@ -28,6 +28,12 @@ pub struct Command {
     /// The person whom the agent acts for. By default that person cannot approve its calls
     #[arg(long)]
     user: Option<String>,
+    /// The conversation, whose memory rules read. Several proxies can share one
+    #[arg(long, value_name = "NAME")]
+    session: Option<String>,
+    /// An agent that delegated the work; repeat it for several, outermost first
+    #[arg(long, value_name = "AGENT")]
+    parent: Vec<String>,
     /// What the policy's names for this server's tools start with, such as `github.`
     #[arg(long, default_value = "", hide_default_value = true)]
     prefix: String,
@@ -71,14 +77,18 @@ impl Command {
             return Ok(ExitCode::SUCCESS);
         }
         let endpoint = self.namespace.endpoint(&self.project).await?;
+        let active = endpoint.gate.records().active().await?;
         ensure!(
-            endpoint.gate.records().active().await?.standing(&self.agent).is_some(),
+            active.standing(&self.agent).is_some(),
             "the agent {:?} has no passport; add --draft for a policy to start from, and run `permitslip policy apply`",
             self.agent
         );
-        let Self { agent, user, prefix, timeout, .. } = self;
-        let (caller, patience) =
-            (Caller { agent, session: None, user }, self.wait.unwrap_or(Duration::MAX));
+        for parent in &self.parent {
+            ensure!(active.standing(parent).is_some(), "the parent {parent:?} has no passport");
+        }
+        let Self { agent, user, session, parent: parents, prefix, timeout, .. } = self;
+        let caller = Caller { parents, session, user, ..Caller::agent(agent) };
+        let patience = self.wait.unwrap_or(Duration::MAX);
         let proxy = Proxy { endpoint, server, caller, prefix, patience, timeout };
         let stop = listen::stopped()?;
         let Some(address) = self.listen else {

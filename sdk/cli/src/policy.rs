@@ -80,7 +80,7 @@ impl Command {
             Self::Apply(apply) => apply.run(out).await,
             Self::History => history(out).await,
             Self::Rollback(rollback) => rollback.run(out).await,
-            Self::Author(command) => return command.run(out),
+            Self::Author(command) => return command.run(out).await,
             Self::Diff(diff) => diff.run(out).await,
         }?;
         Ok(ExitCode::SUCCESS)
@@ -207,15 +207,20 @@ impl Diff {
             print(&difference, out)?;
             changed += 1;
         }
-        let (decided, erased, estimated) = (diff.decided, diff.erased, diff.estimated);
+        let permitslip_gate::Diff { decided, erased, estimated, unheard, .. } = diff;
         if out.json {
-            return out.value(&json!({ "decided": decided, "changed": changed, "erased": erased, "estimated": estimated }));
+            return out.value(&json!({ "decided": decided, "changed": changed, "erased": erased, "estimated": estimated, "unheard": unheard }));
         }
         out.line(&format!("{changed} of {} would change.", count(decided as usize, "call")))?;
         out.line(&format!("Erased, and so not decided again: {erased}."))?;
         if estimated > 0 {
             out.line(&format!(
                 "Decided with an estimate, for a counter that was not kept then: {estimated}."
+            ))?;
+        }
+        if unheard > 0 {
+            out.line(&format!(
+                "Decided without the user's words, which were not kept then: {unheard}."
             ))?;
         }
         Ok(())

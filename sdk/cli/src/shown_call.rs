@@ -5,9 +5,9 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use permitslip_core::{
     Args, AttemptStatus, Body, CallId, CallStatus, Choice, Decided, DecisionPlaintext, Detail,
-    Outcome, Output, RequestId, Time,
+    Outcome, Output, RequestId, Time, Verdict,
 };
-use permitslip_gate::{Active, CallView, Found, Gate, Record, Request};
+use permitslip_gate::{Active, CallView, Found, Gate, Record, Request, Trace};
 use serde_json::{Value, json};
 
 use crate::screen::{Screen, count, short, span};
@@ -17,6 +17,7 @@ pub struct ShownCall {
     pub view: CallView,
     pub request: Option<Request>,
     pub active: Arc<Active>,
+    traces: Vec<Trace>,
     now: Time,
 }
 
@@ -35,7 +36,16 @@ impl ShownCall {
     pub async fn of(gate: &Gate, call: CallId, request: Option<RequestId>) -> Result<Self> {
         let view = gate.records().call(call).await?;
         let request = request.map_or(view.request.as_ref(), |id| view.request_by_id(id)).cloned();
-        Ok(Self { view, request, active: gate.records().active().await?, now: gate.now() })
+        let entry =
+            request.as_ref().map(|it| it.entry).or(view.decision().map(|it| it.entry.index));
+        let active = gate.records().active().await?;
+        let mut call = Self { view, request, active, traces: Vec::new(), now: gate.now() };
+        if let (Some(entry), Ok((decided, Some(shown)))) = (entry, call.decision())
+            && decided.verdict_or_implied() != Verdict::Allow
+        {
+            call.traces = gate.records().trace(entry, decided, shown).await?;
+        }
+        Ok(call)
     }
 
     /// The arguments as they were first shown, with their masks, if `shown` is an approver's edit.
@@ -76,12 +86,15 @@ impl ShownCall {
             None => format!("Call {}: {}", self.view.id, self.state()),
         });
         screen.field("Tool", &subject.tool);
-        if let Some(DecisionPlaintext { caller, context, .. }) = shown {
+        if let Some(shown @ DecisionPlaintext { context, .. }) = shown {
+            let caller = shown.decided_caller();
             screen.field("Agent", &caller.agent);
+            caller.distinct_parents().for_each(|parent| screen.field("Parent", parent));
             caller.user.iter().for_each(|user| screen.field("For", user));
-            caller.session.iter().for_each(|session| screen.field("Session", session));
+            shown.session_name().iter().for_each(|session| screen.field("Session", session));
             context.summary.iter().for_each(|summary| screen.field("Summary", summary));
             screen.field("Why", &context.message);
+            self.traces.iter().for_each(|trace| screen.field("Origin", trace.to_string()));
         }
         screen.field("Workflow", &subject.run.workflow_id);
         screen.field("Namespace", &subject.run.namespace);
@@ -187,7 +200,9 @@ impl ShownCall {
             "run": decision.subject.run,
             "code": decision.code,
             "why": shown.map(|it| &it.context.message),
-            "caller": shown.map(|it| &it.caller),
+            "caller": shown.map(DecisionPlaintext::decided_caller),
+            "session": shown.and_then(DecisionPlaintext::session_name),
+            "origins": self.traces.iter().map(trace_json).collect::<Value>(),
             "args": shown.map(|it| &it.args),
             "asked": shown.and_then(|it| self.before_edit(it)),
             "facts": shown.map(|it| &it.facts),
@@ -196,6 +211,13 @@ impl ShownCall {
             "outcome": self.view.outcome,
         }))
     }
+}
+
+fn trace_json(trace: &Trace) -> Value {
+    let source = trace.source.as_ref();
+    let source =
+        source.map(|it| json!({ "call": it.call, "tool": it.tool, "time": it.time.to_string() }));
+    json!({ "value": trace.value, "text": trace.to_string(), "source": source })
 }
 
 /// A request without its arguments and facts.
@@ -209,7 +231,7 @@ pub fn request_json(request: &Request, active: &Active, now: Time) -> Value {
         "state": request_state(request),
         "tool": subject.tool,
         "run": subject.run,
-        "caller": request.shown.as_ref().map(|it| &it.caller),
+        "caller": request.shown.as_ref().map(DecisionPlaintext::decided_caller),
         "summary": request.sentence(),
         "why": request.shown.as_ref().map(|it| &it.context.message),
         "asked": request.asked.to_string(),

@@ -90,7 +90,8 @@ fn measure(policy: &ToolPolicy, call: &Value) -> (f64, f64) {
         passport: Some(Standing::assumed(passport)),
         policy: Some(policy),
         type_error: None,
-        now: call["now"].as_str().map_or(Time(0), |now| now.parse().unwrap()),
+        parents: Vec::new(),
+        now: call["now"].as_str().map_or(Time(0), |now| now.parse().unwrap()).into(),
     };
     let (usage, key) = (Usage::default(), SecretKey::from_seed(&[7; 32]));
     let first = decide(&input, &usage);

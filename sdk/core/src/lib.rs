@@ -23,6 +23,7 @@ pub mod json;
 mod ledger;
 mod lifecycle;
 mod policy;
+mod session;
 mod text;
 mod time;
 
@@ -36,5 +37,6 @@ pub use ledger::*;
 pub use lifecycle::*;
 pub use policy::*;
 pub use rust_decimal::Decimal;
+pub use session::*;
 pub use text::*;
 pub use time::*;

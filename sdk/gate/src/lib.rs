@@ -26,6 +26,7 @@
 
 mod admin;
 pub mod author;
+mod calendar;
 mod calls;
 mod clock;
 mod config;
@@ -65,6 +66,7 @@ pub use query::export::Texts;
 pub use query::health::Health;
 pub use query::listing::{Filter, Listed};
 pub use query::policy_history::{EarlierPolicy, PolicyVersion};
+pub use query::trace::{Source, Trace};
 pub use query::{CallView, Found, Records};
 pub use setup::Setup;
 pub use store::anchors::Anchored;

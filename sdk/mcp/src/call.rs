@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use permitslip_core::{Args, AttemptResult, Door, Outcome, Output, Refusal, json};
+use permitslip_core::{Args, AttemptResult, Caller, Door, Outcome, Output, Refusal, json};
 use permitslip_gate::{AuthorizeInput, Authorized, Error, Gate, Permit};
 use permitslip_http::access::Problem;
 use serde_json::Value;
@@ -17,6 +17,10 @@ use crate::session::{ClientRequest, Session};
 use crate::wait::ClientWaiter;
 
 const STATE: &str = "requestState";
+
+/// The keys of `_meta` by which a client names the conversation, and gives the user's messages.
+const SESSION: &str = "permitslip/session";
+const SAID: &str = "permitslip/said";
 
 const REPEAT: &str =
     "This call repeats an earlier one and has its result. The tool did not run again.";
@@ -49,10 +53,19 @@ impl Session {
             format!("{}{name}", self.proxy.prefix),
             params.raw("arguments").map_or("{}", RawValue::get),
         );
-        let mut input = AuthorizeInput::new(self.run.clone(), "", &tool, args, self.caller.clone())
-            .through(Door::Mcp);
+        let mut meta = params.meta();
+        let Ok((session, said)) = take_conversation(&mut meta) else {
+            let usage = format!("`{SESSION}` is a string, and `{SAID}` a list of strings");
+            return Some(Message::failure(INVALID_PARAMS, &usage));
+        };
+        // The session is part of the call, so no retry takes a result into another conversation.
+        let session = self.caller.session.clone().or(session);
+        let caller = Caller { session, ..self.caller.clone() };
+        let mut input =
+            AuthorizeInput::new(self.run.clone(), "", &tool, args, caller).through(Door::Mcp);
         input.lease = self.proxy.timeout;
-        let offered = self.catalogue.find(&self.link, &name, params.meta()).await;
+        input.said = said;
+        let offered = self.catalogue.find(&self.link, &name, meta).await;
 
         let (ticket, mut paused) = (params.get::<String>(STATE), self.paused.lock().await);
         paused.retain(|_, it| it.call.since.elapsed() < self.proxy.timeout);
@@ -188,12 +201,24 @@ impl Paused {
     }
 }
 
+/// Takes the session's name and the user's messages out of `_meta`. They are not for the server.
+fn take_conversation(meta: &mut Object) -> serde_json::Result<(Option<String>, Vec<String>)> {
+    let [session, said] = [SESSION, SAID].map(|key| meta.0.shift_remove(key));
+    let session = serde_json::from_str(session.as_deref().map_or("null", RawValue::get))?;
+    Ok((session, serde_json::from_str(said.as_deref().map_or("[]", RawValue::get))?))
+}
+
 /// The request that the server gets. Of the client's it keeps only the name, `_meta` and answers.
 fn forwarded(asked: &Object, args: &Args, question: Option<Object>) -> Message {
     let mut params = Object::default();
     let answers = question.as_ref().map(|_| "inputResponses");
     for key in ["name", "_meta"].into_iter().chain(answers) {
         asked.raw(key).inspect(|value| params.set(key, value));
+    }
+    let mut meta = params.meta();
+    if meta.raw(SESSION).or(meta.raw(SAID)).is_some() {
+        _ = take_conversation(&mut meta);
+        params.set("_meta", meta);
     }
     params.0.extend(question.and_then(|mut it| it.0.swap_remove_entry(STATE)));
     params

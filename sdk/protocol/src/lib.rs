@@ -27,6 +27,9 @@ pub const QUERY: &str = "permitslip.state.v1";
 /// The header that holds an existing activity's [`Pass`].
 pub const HEADER: &str = "permitslip.permit.v1";
 
+/// The header that hands a workflow's session to its children, and to its next run.
+pub const SESSION_HEADER: &str = "permitslip.session.v1";
+
 /// The type of the failure with which a guard refuses an activity.
 pub const REFUSED: &str = "permitslip.Refused";
 

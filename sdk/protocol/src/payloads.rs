@@ -35,6 +35,15 @@ pub struct Dispatch {
     /// How long one attempt may take, if the dispatch's own timeout is not the tool's.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub timeout: Option<Duration>,
+    /// The workflow's session, which counts if the caller names none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub session: Option<String>,
+    /// The user's messages that no earlier dispatch of this run has delivered.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub said: Vec<String>,
+    /// Whether a message was left out, since it did not fit.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub said_is_cut: bool,
 }
 
 /// The result of a dispatch.

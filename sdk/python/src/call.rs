@@ -30,6 +30,11 @@ struct Header {
     provider_id: Option<String>,
     idempotent: bool,
     lease: Option<f64>,
+    #[serde(default)]
+    said: Vec<String>,
+    session: Option<String>,
+    #[serde(default)]
+    parents: Vec<String>,
 }
 
 /// What the tool says about some arguments.
@@ -60,6 +65,9 @@ impl AuthorizeInput {
             gate::AuthorizeInput::new(it.run, &it.step, &it.tool, args, it.caller)
                 .through(Door::Python)
         });
+        input.said = it.said;
+        input.derived_session = it.session;
+        input.derived_parents = it.parents;
         input.provider_id = it.provider_id;
         input.idempotent = it.idempotent;
         input.lease = it.lease.map_or(Ok(input.lease), seconds)?;

@@ -74,6 +74,6 @@ pub mod gate {
 pub mod protocol {
     pub use permitslip_protocol::{
         APPROVAL, ActivityPermit, Advance, Advanced, DISPATCH, Dispatch, Dispatched, Event, Finish,
-        HEADER, Layout, Pass, QUERY, SIGNAL, Settle, Waiting, workflow_id,
+        HEADER, Layout, Pass, QUERY, SESSION_HEADER, SIGNAL, Settle, Waiting, workflow_id,
     };
 }

@@ -107,7 +107,8 @@ impl Ledger {
             passport: Some(Standing::assumed(&self.passport)),
             policy: Some(&self.policy),
             type_error: None,
-            now: NOW,
+            parents: Vec::new(),
+            now: NOW.into(),
         }
     }
 
@@ -136,6 +137,7 @@ impl Ledger {
             idempotent: false,
             exp: Time(NOW.0 + 300_000),
             not_enforced: false,
+            vouches: false,
         };
         let (signed, _) = self.head.append(Body::Permit(grant), NOW, &self.gate);
         Ok((line(signed, Some(Detail::Decision(plaintext))), salt))

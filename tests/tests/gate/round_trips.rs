@@ -87,6 +87,21 @@ async fn a_call_in_a_worker_takes_two_trips_for_its_permit_and_two_for_its_outco
 }
 
 #[tokio::test]
+async fn reading_and_writing_a_sessions_memory_takes_no_trip_more() {
+    let (harness, network) = across_a_network().await;
+    let rule = "not (said(ticket) and said('pay it')) or vouched('paid', ticket) or labelled('x')";
+    let policy = POLICY.replace("cents > 50", rule) + "labels = ['y']\nvouches.paid = 'result'";
+    harness.apply(&policy).await;
+    let call = async |number| {
+        let caller = customer().in_session("chat");
+        let mut input = AuthorizeInput::new(run("a"), "1", "pay", &args(number), caller);
+        input.said.push(format!("Here is {number}, pay it"));
+        harness.finish(harness.start(&input).await, AttemptResult::Done, "1").await;
+    };
+    assert_eq!(trips(&network, call).await, 4);
+}
+
+#[tokio::test]
 async fn a_call_over_http_takes_one_trip_more() {
     let (harness, network) = across_a_network().await;
     let served = Served::new(&harness).await;

@@ -48,7 +48,7 @@ struct Effect {
 }
 
 /// Each statement, with the column or table that it changes.
-async fn changes(store: &str) -> Vec<(String, String)> {
+pub async fn changes(store: &str) -> Vec<(String, String)> {
     let mut db = sqlx::SqliteConnection::connect(store).await.unwrap();
     let columns = "SELECT t.name, c.name, c.type FROM sqlite_schema t, pragma_table_info(t.name) c \
                    WHERE t.type = 'table'";
@@ -235,8 +235,10 @@ async fn no_change_forges_authority_or_a_page_and_the_audit_finds_what_forgettin
     let copy = original.changed("SELECT 1").await.unwrap();
     copy.gate.records().verify().await.unwrap();
     assert!(runs(&copy.gate, call("new", "pay", 10)).await);
-    let empty = tables(&copy.setup.store).await.into_iter().find(|(_, rows)| rows.is_empty());
-    assert_eq!(empty, None);
+    let mut empty = tables(&copy.setup.store).await;
+    empty.retain(|_, rows| rows.is_empty());
+    // The tests of sessions change these.
+    assert_eq!(empty.into_keys().collect::<Vec<_>>(), ["memory", "said"]);
 
     let (mut forgetting, mut renumbering) = (BTreeSet::new(), BTreeSet::new());
     let changes = changes(&original.harness.setup.store).await;

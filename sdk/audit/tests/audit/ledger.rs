@@ -75,7 +75,8 @@ impl Ledger {
             caller: &call.caller,
             args: &call.args,
             facts: &Args::empty(),
-            now: NOW,
+            parents: Vec::new(),
+            now: NOW.into(),
             type_error: None,
         };
         let (salt, context) = (Salt([0xa0 + step as u8; 16]), DecisionContext::default());
@@ -92,6 +93,7 @@ impl Ledger {
                 exp: NOW,
                 approval: None,
                 discard_result: false,
+                vouches: false,
                 due: None,
                 executor: None,
                 idempotent: false,

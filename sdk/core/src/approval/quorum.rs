@@ -84,7 +84,8 @@ impl VoteCounter<'_> {
         let approver = approver.ok_or_else(|| VoteError::NoApprover(name.into()))?;
         let is = |other: &str| crate::text::may_be_same_name(other, name);
         let is_user = self.caller.user.as_deref().is_some_and(is);
-        if is(&self.caller.agent) || (is_user && !self.rule.self_approval) {
+        let is_agent = is(&self.caller.agent) || self.caller.parents.iter().any(|it| is(it));
+        if is_agent || (is_user && !self.rule.self_approval) {
             return Err(VoteError::OwnCall(name.into()));
         }
         match &self.rule.group {

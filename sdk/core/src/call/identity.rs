@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::crypto::hex_bytes;
-use crate::{Args, Digest, Salt};
+use crate::{Args, Caller, Digest, Salt};
 
 hex_bytes! {
     /// Names one call in the ledger. It says nothing about the call.
@@ -26,7 +26,7 @@ pub struct Call {
     pub tool: String,
     /// The arguments that were asked for.
     pub args: Args,
-    /// Who asks.
+    /// Who asks, as [`Caller::identity`] gives it.
     pub caller: Caller,
 }
 
@@ -62,20 +62,6 @@ pub enum Door {
     Unrecorded,
 }
 
-/// Who makes a call. The application says so; the model never does.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct Caller {
-    /// The agent whose passport is checked.
-    pub agent: String,
-    /// The conversation, if the application has one.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub session: Option<String>,
-    /// The person whom the agent acts for.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub user: Option<String>,
-}
-
 /// What a vote, an approval token or a permit is bound to. Texts appear only as salted hashes.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -99,33 +85,6 @@ pub struct Subject {
     pub step_index: String,
     /// The tool's name.
     pub tool: String,
-}
-
-impl Caller {
-    /// An agent that acts for nobody in particular.
-    pub fn agent(agent: impl Into<String>) -> Self {
-        Self { agent: agent.into(), session: None, user: None }
-    }
-
-    /// Names the person whom the agent acts for. By default that person cannot approve the call.
-    pub fn for_user(self, user: impl Into<String>) -> Self {
-        Self { user: Some(user.into()), ..self }
-    }
-
-    /// Names the conversation.
-    pub fn in_session(self, session: impl Into<String>) -> Self {
-        Self { session: Some(session.into()), ..self }
-    }
-
-    /// The user, else the agent.
-    pub fn principal(&self) -> &str {
-        self.user.as_deref().unwrap_or(&self.agent)
-    }
-
-    /// The digest of the caller's canonical JSON.
-    pub fn digest(&self) -> Digest {
-        Digest::labelled("permitslip/caller/1", &crate::json::text_of(self))
-    }
 }
 
 impl Call {

@@ -28,25 +28,29 @@ pub struct BudgetUsage {
 }
 
 impl Screened<'_> {
-    /// The budgets that this call of `tool` draws on.
-    pub fn budgets(&self, tool: &str, usage: &Usage) -> Vec<BudgetUsage> {
+    /// The budgets of `agent`, which made or delegated this call, that the call draws on.
+    pub fn budgets(&self, agent: &str, usage: &Usage) -> Vec<BudgetUsage> {
+        let Some(link) = self.links().find(|link| link.passport.agent() == agent) else {
+            return Vec::new();
+        };
         let masked = self.masked_args(usage);
-        let shown = MaskedCall::new(self, masked.as_ref(), usage);
+        let shown = MaskedCall::new(self, link, masked.as_ref(), usage);
         let budget = |charge: &Charge| {
             let counter = self.program.counters.iter().filter(|it| it.name == charge.name);
             let denying = self.program.rules.iter().filter(|rule| rule.effect == Effect::Deny);
             let caps = denying.flat_map(|rule| caps(&rule.condition, &charge.name));
             BudgetUsage {
                 key: charge.key,
-                tool: tool.into(),
+                tool: self.input.tool.into(),
                 name: charge.name.clone(),
                 per: counter.flat_map(|it| &it.per).map(|part| shown.json(part)).collect(),
                 window: charge.window,
-                used: usage.0.get(&charge.name).copied().unwrap_or_default(),
+                used: usage.of(charge),
                 cap: caps.filter_map(|cap| shown.number(cap)).min(),
             }
         };
-        self.charges().iter().filter(|charge| charge.is_budget()).map(budget).collect()
+        let own = self.charges.iter().filter(|charge| charge.parent.as_deref() == link.parent);
+        own.filter(|charge| charge.is_budget()).map(budget).collect()
     }
 }
 

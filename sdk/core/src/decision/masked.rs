@@ -3,11 +3,10 @@
 //! Rules decide on the real arguments. Whatever is shown is worked out again from the masked ones,
 //! so no path, alias or mapping can lead to a real value.
 
-use std::borrow::Cow;
-
 use rust_decimal::Decimal;
 use serde_json::Value;
 
+use super::link::Link;
 use super::redact::{MASK, redact};
 use crate::policy::lang::{Expr, Fault, Kind, Root, Template, World};
 use crate::policy::program::{Check, Mapped};
@@ -23,6 +22,7 @@ const UNREADABLE: &str = "the arguments cannot be read, and must be one JSON obj
 /// A call as people may see it.
 pub(super) struct MaskedCall<'a> {
     call: &'a Screened<'a>,
+    link: &'a Link<'a>,
     usage: &'a Usage,
     /// None if nothing is masked.
     args: Option<&'a Args>,
@@ -51,10 +51,12 @@ fn mask<'a>(args: &Args, rules: impl Iterator<Item = &'a Check>) -> Option<Args>
 impl Screened<'_> {
     /// The arguments as the rules that may hold mask them, or none if those change nothing.
     pub(super) fn masked_args(&self, usage: &Usage) -> Option<Args> {
-        let world = self.world(usage);
+        let worlds: Vec<_> = self.links().map(|link| self.world(link, usage)).collect();
+        let may_hold = |rule: &&Check| {
+            worlds.iter().any(|world| world.scope().truth(&rule.condition) != Ok(false))
+        };
         let masking = self.program.rules.iter().filter(|rule| rule.effect == Effect::Redact);
-        let holding = masking.filter(|rule| world.scope().truth(&rule.condition) != Ok(false));
-        mask(self.input.args, holding)
+        mask(self.input.args, masking.filter(may_hold))
     }
 
     /// What may be shown of the reason why the call could not be read.
@@ -63,21 +65,20 @@ impl Screened<'_> {
         if !self.input.args.value().is_object() {
             return UNREADABLE.into();
         }
-        let mut masked = Screened {
-            input: Input { args: &args, type_error: None, ..self.input },
-            context: Cow::Borrowed(args.value()),
-            limits: self.limits.clone(),
-            charges: Vec::new(),
-            once_per: None,
-            ..*self
-        };
+        let input = Input { args: &args, type_error: None, ..self.input.clone() };
+        let mut masked = Screened { input, ..self.clone() };
         masked.read_call().err().filter(|again| *again == fault).unwrap_or_else(|| WITHHELD.into())
     }
 }
 
 impl<'a> MaskedCall<'a> {
-    pub(super) fn new(call: &'a Screened<'a>, args: Option<&'a Args>, usage: &'a Usage) -> Self {
-        let unmapped = Self { call, usage, args, context: None };
+    pub(super) fn new(
+        call: &'a Screened<'a>,
+        link: &'a Link<'a>,
+        args: Option<&'a Args>,
+        usage: &'a Usage,
+    ) -> Self {
+        let unmapped = Self { call, link, usage, args, context: None };
         let mapped = |(field, source): &(String, Mapped)| {
             let value = match source {
                 Mapped::Constant(value) => value.clone(),
@@ -102,15 +103,23 @@ impl<'a> MaskedCall<'a> {
         self.world().scope().json(expr).unwrap_or_default()
     }
 
+    /// The value of `expr` as a message would show it.
+    pub(super) fn shown(&self, expr: &Expr) -> String {
+        if self.reads_mask(expr) {
+            return format!("\"{MASK}\"");
+        }
+        self.world().scope().value(expr).map_or_else(|_| "unknown".into(), |it| it.shown())
+    }
+
     /// The value of `expr`, if it is a number that may be shown.
     pub(super) fn number(&self, expr: &Expr) -> Option<Decimal> {
         self.world().scope().number(expr).ok().filter(|_| !self.reads_mask(expr))
     }
 
     /// What may be shown of the reason why `condition` could not be checked.
-    pub(super) fn fault(&self, condition: &Expr, fault: Fault) -> Fault {
-        let recurs = || self.world().scope().truth(condition).is_err_and(|again| again == fault);
-        if self.args.is_none() || recurs() { fault } else { WITHHELD.into() }
+    pub(super) fn fault(&self, condition: &Expr, fault: &Fault) -> Fault {
+        let recurs = || self.world().scope().truth(condition) == Err(fault.clone().into());
+        if self.args.is_none() || recurs() { fault.clone() } else { WITHHELD.into() }
     }
 
     /// What is computed from a mask would be false, such as its length, so it is masked too.
@@ -125,7 +134,7 @@ impl<'a> MaskedCall<'a> {
     }
 
     fn world(&self) -> World<'_> {
-        let real = self.call.world(self.usage);
+        let real = self.call.world(self.link, self.usage);
         let Some(args) = self.args.map(Args::value) else { return real };
         World { args, context: self.context.as_ref().unwrap_or(args), ..real }
     }

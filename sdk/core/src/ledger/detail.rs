@@ -3,8 +3,9 @@
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    ApprovalRule, Args, Body, Call, CallId, Caller, Decided, Decision, Digest, Door, ENGINE, Input,
-    PassportSeen, Salt, Subject, Usage, Verdict, json,
+    Answers, ApprovalRule, Args, Body, Call, CallId, Caller, Decided, Decision, Digest, Door,
+    ENGINE, Input, LocalTime, PassportSeen, Salt, SessionId, Standing, Subject, Time, Usage,
+    Verdict, json,
 };
 
 /// What lies beside one entry.
@@ -47,17 +48,32 @@ pub struct DecisionPlaintext {
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct DecisionContext {
+    /// The caller with its parents and its narrowing, if it has either.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub caller: Option<Caller>,
     /// An approver's edit, which was decided in place of what was asked.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub edited: Option<Edit>,
+    /// What the session's memory answered.
+    #[serde(default, skip_serializing_if = "Answers::is_empty")]
+    pub memory: Answers,
     /// The decision in words.
     pub message: String,
     /// Which of its run's identical calls it is, if that names it in place of its step.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub occurrence: Option<u32>,
+    /// The offset of the policy's time zone, in seconds east of UTC.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub offset: Option<i32>,
     /// The id that the model's provider gave the call. It identifies nothing.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub provider_id: Option<String>,
+    /// The user's messages that came with the call, and were new to its session.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub said: Vec<String>,
+    /// The session's name, if the door gave it and the caller did not.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub session: Option<String>,
     /// The sentence for approvers, if the call needs approval and its binding has one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub summary: Option<String>,
@@ -101,7 +117,7 @@ impl Edit {
 impl Decided {
     /// The two halves of a decision's record: the hashes to sign, and the texts to keep beside them.
     ///
-    /// The reading's message and type error are taken from the decision and its input.
+    /// The context's caller, message, offset and type error are taken from the decision and its input.
     pub fn record(
         call: &Call,
         door: Door,
@@ -111,17 +127,22 @@ impl Decided {
         context: DecisionContext,
     ) -> (Self, DecisionPlaintext) {
         let args = decision.redacted.as_ref().unwrap_or(input.args);
-        let type_error = input.type_error.map(String::from);
-        let context = DecisionContext { message: decision.message.clone(), type_error, ..context };
-        let passport = input.passport.as_ref();
+        let context = DecisionContext {
+            caller: (*input.caller != call.caller).then(|| input.caller.clone()),
+            message: decision.message.clone(),
+            offset: input.policy.and_then(|it| it.time_zone()).map(|_| input.now.offset),
+            type_error: input.type_error.map(String::from),
+            ..context
+        };
+        let seen = |it: &Standing| PassportSeen { hash: it.passport.digest(), status: it.status };
         let decided = Self {
             by_gate: decision.by_gate,
             code: decision.code.clone(),
             door: Some(door),
             engine: ENGINE,
             input_hash: context.hash(&salt),
-            passport: passport
-                .map(|it| PassportSeen { hash: it.passport.digest(), status: it.status }),
+            parents: input.parents.iter().map(seen).collect(),
+            passport: input.passport.as_ref().map(seen),
             rule: decision.rule.clone(),
             subject: call.subject(&salt, args, input.facts, input.policy.map(|it| it.hash())),
             verdict: Some(decision.verdict),
@@ -169,6 +190,27 @@ impl DecisionPlaintext {
     pub fn decided_args(&self) -> &Args {
         let edited = self.context.edited.as_ref().map(|edit| &edit.args);
         edited.or(self.asked.as_ref()).unwrap_or(&self.args)
+    }
+
+    /// The caller that was decided, with its parents and its narrowing.
+    pub fn decided_caller(&self) -> &Caller {
+        self.context.caller.as_ref().unwrap_or(&self.caller)
+    }
+
+    /// The time of a decision that was made at `utc`, with the offset that it used.
+    pub fn local_time(&self, utc: Time) -> LocalTime {
+        LocalTime { utc, offset: self.context.offset.unwrap_or_default() }
+    }
+
+    /// The name of the call's session, if it has one.
+    pub fn session_name(&self) -> Option<&str> {
+        self.caller.session.as_deref().or(self.context.session.as_deref())
+    }
+
+    /// The session of the call that `decided` is about.
+    pub fn session(&self, decided: &Decided) -> Option<SessionId> {
+        let (namespace, user) = (&decided.subject.run.namespace, self.caller.user.as_deref());
+        Some(SessionId::new(namespace, user, self.session_name()?))
     }
 
     fn fits(&self, decided: &Decided) -> bool {

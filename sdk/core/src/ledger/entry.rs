@@ -161,6 +161,9 @@ pub struct Decided {
     pub engine: u32,
     /// The [`crate::DecisionContext`]: usage, the type check's result, and the message.
     pub input_hash: Digest,
+    /// The passports of the caller's parents.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub parents: Vec<PassportSeen>,
     /// The agent's passport, if it had one.
     pub passport: Option<PassportSeen>,
     /// The rule that decided, if one did.
@@ -211,6 +214,9 @@ pub struct Grant {
     /// The tool was only observed: it ran whatever the decision's code says.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub not_enforced: bool,
+    /// The call has a session, and its binding vouches for values once it is done.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub vouches: bool,
 }
 
 /// The votes that a permit rests on.
@@ -257,6 +263,17 @@ pub enum Closed {
     Withdrawn,
     /// What it asked about changed, so the call is decided afresh.
     Void,
+}
+
+impl Decided {
+    /// What was decided. For engine 1, that follows from the code.
+    pub fn verdict_or_implied(&self) -> Verdict {
+        self.verdict.unwrap_or(match self.code.as_str() {
+            "oap.allowed" => Verdict::Allow,
+            "oap.approval_required" => Verdict::Escalate,
+            _ => Verdict::Deny,
+        })
+    }
 }
 
 impl Entry {

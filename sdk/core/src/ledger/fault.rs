@@ -100,6 +100,9 @@ pub enum Fault {
         /// What the permits before it add up to.
         total: Decimal,
     },
+    /// Its decision read an answer that the session's earlier entries do not give.
+    #[error("it was decided on a false memory: {0}")]
+    FalseMemory(String),
     /// It opens a request that its policy would not.
     #[error("it asks for votes under a rule or a deadline that the policy does not have")]
     OtherRule,

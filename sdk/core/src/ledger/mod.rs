@@ -5,6 +5,7 @@ mod detail;
 mod entry;
 mod fault;
 mod head;
+mod learning;
 mod permit;
 mod record;
 mod row_signature;
@@ -17,6 +18,7 @@ pub use entry::{
 };
 pub use fault::Fault;
 pub use head::Head;
+pub use learning::{Learned, Learner, result_value};
 pub use permit::{Intent, PermitError, SignedPermit, VerifiedPermit};
 pub use record::Record;
 pub use row_signature::RowSignature;

@@ -95,7 +95,7 @@ impl SignedPermit {
             (subject.tool == intent.tool, "tool"),
             (subject.args_hash == salt.hide(intent.args.digest()), "arguments"),
             (subject.caller_context_hash == salt.hide(caller.digest()), "caller"),
-            (intent.caller.is_none_or(|it| it == caller), "caller"),
+            (intent.caller.is_none_or(|it| it.identity() == *caller), "caller"),
             (intent.approved_for.is_none_or(|it| it.step_index == granted.step_index), "step"),
             (intent.approved_for.is_none_or(|it| it.attempt == granted.attempt), "attempt"),
             (intent.policy_version.is_none_or(|it| Some(it) == subject.policy_version), "policy"),

@@ -7,7 +7,7 @@ use crate::{
     Approval, ApprovalRule, ApprovedFor, Args, Attempt, Body, Call, CallId, CallState, Claims,
     Closed, Decided, Decision, DecisionContext, DecisionPlaintext, Detail, Door, Edit, Executor,
     Grant, Input, OncePerKey, Refusal, Reply, Request, Reservation, Screened, Snapshot, StepError,
-    Time, TokenError, Unmasked, Verdict, VoteCounter, WaitReason, screen,
+    Time, TokenError, ToolPolicy, Unmasked, Verdict, VoteCounter, WaitReason, screen,
 };
 
 /// A caller's wish to run a tool, with all that the gate has looked up for it.
@@ -22,7 +22,7 @@ pub struct Dispatch<'a> {
     pub screened: &'a Result<Screened<'a>, Decision>,
     /// Whether the input's facts are the tool's facts about the input's arguments.
     pub facts: FactsRead<'a>,
-    /// The usage of the call's budgets, its occurrence and its provider's id.
+    /// The usage of the call's budgets, its session's part, its occurrence and its provider's id.
     pub context: DecisionContext,
     /// The claims of the approval token that came with it.
     pub token: Result<Option<Claims>, TokenError>,
@@ -130,8 +130,12 @@ fn edit_in_force(request: &Request, dispatch: &Dispatch<'_>) -> Option<Edit> {
     let Some((policy, usual)) = changed.and_then(|it| Some((it, it.approval()?))) else {
         return Some(edit);
     };
-    let asked = Input { args: &dispatch.call.args, ..dispatch.input };
-    let decision = screen(&asked).map(|it| it.decide(&dispatch.context.usage));
+    let asked = Input { args: &dispatch.call.args, ..dispatch.input.clone() };
+    let decision = screen(&asked).map(|mut it| {
+        // Whatever only these arguments ask of memory is unknown, which is the strictest answer.
+        it.recall(dispatch.context.memory.clone());
+        it.decide(&dispatch.context.usage)
+    });
     let floor = match decision {
         Ok(Decision { approval: Some(rule), .. }) => rule,
         Ok(Decision { verdict: Verdict::Allow, .. }) => usual.clone(),
@@ -274,6 +278,9 @@ impl Deciding<'_, '_> {
             idempotent: self.dispatch.is_idempotent()
                 && (attempt.number == 1 || progress.is_idempotent()),
             not_enforced,
+            vouches: !not_enforced
+                && plaintext.session_name().is_some()
+                && self.dispatch.input.policy.is_some_and(ToolPolicy::vouches),
         };
         self.draft.record(Body::Permit(grant), Some(Detail::Decision(plaintext)));
         Reply::Run(attempt)

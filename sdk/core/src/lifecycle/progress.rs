@@ -97,6 +97,9 @@ pub struct CallProgress {
     /// Whether any of its permits said to keep only the hash of the result.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(super) discards_result: bool,
+    /// Whether its latest permit lets it vouch for values.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub vouches: bool,
     /// The entry of the last report that nothing happened.
     last_error: Option<u64>,
 }
@@ -172,6 +175,7 @@ impl CallProgress {
             self.idempotent = grant.idempotent || grant.decision.engine == 1;
         }
         self.discards_result |= grant.discard_result;
+        self.vouches = grant.vouches;
         self.unreported.push(self.attempts);
         self.permit = Some(index);
         self.args_changed = grant.decision.subject.asked_hash.is_some();

@@ -172,7 +172,7 @@ impl Request {
         Ok(VoteCounter {
             request: self.id,
             subject: &self.decision.subject,
-            caller: &self.plaintext()?.caller,
+            caller: self.plaintext()?.decided_caller(),
             rule: &self.rule,
             authority,
             widened: self.wider(now).is_some(),

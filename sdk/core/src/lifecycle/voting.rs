@@ -85,6 +85,8 @@ pub(super) fn amend(draft: &mut Draft<'_>, amendment: &Amendment<'_>) -> Result<
 
     let context = DecisionContext {
         edited: Some(edit),
+        memory: screened.answers().cloned().unwrap_or_default(),
+        said: Vec::new(),
         summary: screened.summary(usage),
         usage: usage.clone(),
         ..old.plaintext()?.context.clone()

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{ApprovalRule, Counter, Rule, Tier};
+use crate::{ApprovalRule, Counter, Rule, Tier, Vouch};
 
 /// One `[tools.NAME]` table.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -29,6 +29,12 @@ pub struct Binding {
     pub rules: Vec<Rule>,
     /// Counters beside the pack's.
     pub counters: BTreeMap<String, Counter>,
+    /// Labels that a session gets, for good, once this tool is permitted in it.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub labels: Vec<String>,
+    /// The values that a call vouches for once it is done, by kind.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub vouches: BTreeMap<String, Vouch>,
     /// Who approves a call that waits.
     pub approval: ApprovalRule,
     /// Conditions that ask for stricter approval, from the laxest to the strictest.

@@ -1,16 +1,17 @@
 //! Compiles a binding and its pack into what a decision runs.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use jsonschema::{PatternOptions, Validator};
 use serde_json::Value;
 
 use crate::policy::Definition;
-use crate::policy::lang::{self, Expr, Kind, Names, Read, Root, SyntaxError, Template};
+use crate::policy::lang::{self, Expr, Kind, Names, Node, Read, Root, SyntaxError, Template};
 use crate::policy::names::{self, ALL_CALLS};
 use crate::policy::program::{Check, CompiledCounter, Mapped, Program};
-use crate::{Binding, Counter, Effect, Pack, PolicyError, Rule, Source, Window};
+use crate::policy::vouch::CompiledVouch;
+use crate::{Binding, Counter, Effect, Pack, PolicyError, Rule, Source, Topic, Window, visible};
 
 /// The most rules, counters or aliases in a pack or a binding.
 const MAX_PARTS: usize = 1000;
@@ -23,14 +24,15 @@ struct Compiler<'a> {
     reads: Vec<Read>,
     counters: Vec<CompiledCounter>,
     rules: Vec<Check>,
+    topics: BTreeSet<Topic>,
+    reads_calendar: bool,
 }
 
 impl Program {
     pub(crate) fn compile(definition: Definition) -> Compiled<Self> {
-        let Definition { tool, binding, pack } = &definition;
+        let Definition { tool, binding, pack, .. } = &definition;
         let family = pack.as_ref().map_or(tool.as_str(), Pack::family);
-        let (aliases, reads, counters, rules) = Default::default();
-        let mut compiler = Compiler { definition: &definition, aliases, reads, counters, rules };
+        let mut compiler = Compiler::new(&definition);
         let mapping = binding.context.as_ref().map(|it| compiler.mapping(it)).transpose()?;
         if let Some(pack) = pack {
             compiler.aliases(&pack.aliases)?;
@@ -53,7 +55,8 @@ impl Program {
         let summary =
             binding.summary.as_ref().map(|text| compiler.template(&["binding", "summary"], text));
         let summary = summary.transpose()?;
-        let Compiler { counters, rules, reads, .. } = compiler;
+        let vouches = memory_sources(binding)?;
+        let Compiler { counters, rules, reads, topics, reads_calendar, .. } = compiler;
         names::check_mapping(&definition, &reads)?;
         Ok(Self {
             definition,
@@ -65,12 +68,20 @@ impl Program {
             rules,
             once_per,
             summary,
+            vouches,
+            topics,
+            reads_calendar,
             reads,
         })
     }
 }
 
-impl Compiler<'_> {
+impl<'a> Compiler<'a> {
+    fn new(definition: &'a Definition) -> Self {
+        let (aliases, reads, counters, rules, topics) = Default::default();
+        Self { definition, aliases, reads, counters, rules, topics, reads_calendar: false }
+    }
+
     fn mapping(&mut self, sources: &BTreeMap<String, Source>) -> Compiled<Vec<(String, Mapped)>> {
         let compile = |(field, source): (&String, &Source)| {
             let mapped = match source {
@@ -174,7 +185,14 @@ impl Compiler<'_> {
     fn passport_rules(&mut self) -> Compiled<()> {
         let rate = "passport.limits.max_calls_per_minute";
         let (when, scope) = (Some(format!("has({rate})")), Some("all calls".into()));
-        let calls = Counter { sum: None, per: Vec::new(), when, window: Window::Minute, scope };
+        let calls = Counter {
+            sum: None,
+            per: Vec::new(),
+            when,
+            window: Window::Minute,
+            scope,
+            shared: false,
+        };
         self.counter("binding", "", ALL_CALLS, &calls)?;
         let too_fast = Rule {
             condition: format!("has({rate}) and usage.{ALL_CALLS} + 1 > {rate}"),
@@ -201,15 +219,17 @@ impl Compiler<'_> {
             self.expr(&[origin, "counters", name, "per", &position.to_string()], source, Kind::Any)
         });
         let per = per.collect::<Compiled<_>>()?;
-        let tally = CompiledCounter {
+        self.reads_calendar |= matches!(it.window, Window::Day | Window::Week | Window::Month);
+        let counter = CompiledCounter {
             name: name.into(),
             scope: it.scope.clone().unwrap_or_else(|| format!("{owner}.{name}")),
+            is_shared: it.shared,
             window: it.window,
             sum: self.maybe(&[origin, "counters", name, "sum"], &it.sum, Kind::Number)?,
             per,
             when: self.maybe(&[origin, "counters", name, "when"], &it.when, Kind::Bool)?,
         };
-        self.counters.push(tally);
+        self.counters.push(counter);
         Ok(())
     }
 
@@ -274,6 +294,7 @@ impl Compiler<'_> {
     /// Showing a field is a use of it, but showing a limit does not enforce it.
     fn template(&mut self, path: &[&str], text: &str) -> Compiled<Template> {
         let template = Template::parse(text, &self.aliases).map_err(locate(path))?;
+        self.reads_calendar |= template.values().any(Expr::reads_calendar);
         let shown = template.values().flat_map(|value| value.reads(Kind::Any));
         self.reads.extend(shown.filter(|read| read.root == Root::Context));
         Ok(template)
@@ -303,6 +324,18 @@ impl Compiler<'_> {
             }
         }
         self.reads.extend(reads);
+        self.reads_calendar |= expr.reads_calendar();
+        let is_condition =
+            matches!(path, [.., "condition"] | [_, "tiers", ..]) && kind == Kind::Bool;
+        for part in expr.descendants() {
+            match &part.node {
+                Node::Recall(topic, _) if is_condition => _ = self.topics.insert(topic.clone()),
+                Node::Recall(..) => {
+                    return Err(PolicyError::at(path, "only a rule can read the session's memory"));
+                }
+                _ => {}
+            }
+        }
         Ok(expr)
     }
 
@@ -311,8 +344,22 @@ impl Compiler<'_> {
     }
 }
 
+/// Checks a binding's labels, and compiles its vouches.
+fn memory_sources(Binding { labels, vouches, .. }: &Binding) -> Compiled<Vec<CompiledVouch>> {
+    bounded(&["binding", "labels"], labels.len())?;
+    bounded(&["binding", "vouches"], vouches.len())?;
+    let labels = labels.iter().enumerate().map(|(at, name)| ("labels", at.to_string(), name));
+    let mut names = labels.chain(vouches.keys().map(|kind| ("vouches", kind.clone(), kind)));
+    let is_name = |name: &str| !name.is_empty() && name.trim() == name && visible(name) == name;
+    if let Some((table, key, _)) = names.find(|(.., name)| !is_name(name)) {
+        let message = "give a name, with no space around it and no hidden character";
+        return Err(PolicyError::at(&["binding", table, &key], message));
+    }
+    vouches.iter().map(|(kind, vouch)| CompiledVouch::new(kind, vouch)).collect()
+}
+
 /// The names under which a passport may group this tool's limits, most specific first.
-fn limit_keys(Definition { tool, binding, pack }: &Definition) -> Vec<String> {
+fn limit_keys(Definition { tool, binding, pack, .. }: &Definition) -> Vec<String> {
     let mut keys: Vec<_> = binding.capability.iter().cloned().collect();
     match pack {
         Some(pack) if !pack.limit_sections.is_empty() => keys.extend(pack.limit_sections.clone()),

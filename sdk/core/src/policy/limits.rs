@@ -11,9 +11,10 @@ pub(crate) const ASSURANCE: &str = "require_assurance_at_least";
 
 /// Other spellings of a passport's keys. Unknown keys are legal, but these would be ignored
 /// where their author meant to restrict.
-const LOOKALIKES: [(&str, &[&str]); 4] = [
+const LOOKALIKES: [(&str, &[&str]); 5] = [
     ("expires_at", &["expiresat", "expires", "expiry", "expiration", "validuntil"]),
     ("limits", &["limits"]),
+    ("only_delegated", &["onlydelegated"]),
     ("regions", &["regions"]),
     ("tools", &["tools"]),
 ];
@@ -22,6 +23,8 @@ const LOOKALIKES: [(&str, &[&str]); 4] = [
 /// under its nested name, then flat.
 #[derive(Debug, Clone)]
 pub(crate) struct Limits<'a>(Vec<&'a Map<String, Value>>);
+
+pub(crate) static NO_LIMITS: Limits = Limits(Vec::new());
 
 impl<'a> Limits<'a> {
     /// The limits that `passport` sets under any of `keys`, or for everything.

@@ -101,6 +101,9 @@ pub struct Counter {
     /// without its version, or the tool's name, followed by the counter's name.
     #[serde(default)]
     pub scope: Option<String>,
+    /// Whether all agents add to one total. By default each agent has its own.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub shared: bool,
 }
 
 impl Pack {

@@ -193,6 +193,30 @@ impl Passport {
         self.list("tools").is_none_or(|tools| tools.iter().any(|listed| listed == tool))
     }
 
+    /// The agents that may act for this one, if it has such a list.
+    pub fn delegates(&self) -> Option<impl Iterator<Item = &str>> {
+        Some(self.list("delegates_to")?.iter().filter_map(Value::as_str))
+    }
+
+    /// Whether `agent` may act for this one.
+    pub fn delegates_to(&self, agent: &str) -> bool {
+        self.lists("delegates_to", agent)
+    }
+
+    /// Whether its delegates may call `tool`, although it may not itself.
+    pub fn is_delegable(&self, tool: &str) -> bool {
+        self.lists("delegable_tools", tool)
+    }
+
+    /// Whether its agent acts only for a parent.
+    pub fn is_only_delegated(&self) -> bool {
+        self.body.document.get("only_delegated") == Some(&Value::Bool(true))
+    }
+
+    fn lists(&self, field: &str, name: &str) -> bool {
+        self.list(field).is_some_and(|names| names.iter().any(|listed| listed == name))
+    }
+
     pub(crate) fn indexes(&self) -> &Indexes {
         &self.body.indexes
     }
@@ -247,6 +271,9 @@ impl Body {
         let with_id = all(|entry| capability_id(entry).is_some());
         field(&document, "capabilities", "a list of objects that have an `id`", with_id)?;
         field(&document, "tools", "a list of names", all(Value::is_string))?;
+        field(&document, "delegates_to", "a list of names", all(Value::is_string))?;
+        field(&document, "delegable_tools", "a list of names", all(Value::is_string))?;
+        field(&document, "only_delegated", "true or false", Value::as_bool)?;
         field(&document, "regions", "a list of names", all(Value::is_string))?;
         field(&document, "limits", "an object", |value| value.as_object().map(drop))?;
 

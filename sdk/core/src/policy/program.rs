@@ -1,11 +1,14 @@
 //! What a decision runs: a binding and its pack, compiled.
 
+use std::collections::BTreeSet;
+
 use jsonschema::Validator;
 use serde_json::Value;
 
 use crate::policy::Definition;
 use crate::policy::lang::{Expr, Read, Template};
-use crate::{ApprovalRule, Effect, Window};
+use crate::policy::vouch::CompiledVouch;
+use crate::{ApprovalRule, Effect, Topic, Window};
 
 #[derive(Debug)]
 pub(crate) struct Program {
@@ -19,6 +22,11 @@ pub(crate) struct Program {
     pub rules: Vec<Check>,
     pub once_per: Option<Expr>,
     pub summary: Option<Template>,
+    pub vouches: Vec<CompiledVouch>,
+    /// The parts of a session's memory that the rules ask about.
+    pub topics: BTreeSet<Topic>,
+    /// Whether a time zone could change a decision.
+    pub reads_calendar: bool,
     /// All that the expressions read.
     pub reads: Vec<Read>,
 }
@@ -35,6 +43,7 @@ pub(crate) enum Mapped {
 pub(crate) struct CompiledCounter {
     pub name: String,
     pub scope: String,
+    pub is_shared: bool,
     pub window: Window,
     pub sum: Option<Expr>,
     pub per: Vec<Expr>,

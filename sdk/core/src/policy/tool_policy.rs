@@ -3,10 +3,13 @@
 use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
-use crate::policy::lang::{Kind, Root};
-use crate::policy::program::{Mapped, Program};
-use crate::{ApprovalRule, Assurance, Binding, Digest, Mode, Pack, json};
+use crate::policy::lang::{Root, World};
+use crate::policy::program::Program;
+use crate::{
+    ApprovalRule, Args, Assurance, Binding, Caller, Digest, Fact, Mode, Pack, Time, Topic, json,
+};
 
 const LABEL: &str = "permitslip/policy/1";
 
@@ -25,6 +28,8 @@ pub(crate) struct Definition {
     pub tool: String,
     pub binding: Binding,
     pub pack: Option<Pack>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub time_zone: Option<String>,
 }
 
 /// Why a policy was refused.
@@ -42,7 +47,20 @@ pub struct PolicyError {
 impl ToolPolicy {
     /// Compiles a tool's binding with the pack that it names.
     pub fn new(tool: &str, binding: Binding, pack: Option<Pack>) -> Result<Self, PolicyError> {
-        let definition = Definition { tool: tool.into(), binding, pack };
+        Self::define(Definition { tool: tool.into(), binding, pack, time_zone: None })
+    }
+
+    /// The same policy with its days and hours in this time zone. One that reads neither keeps its hash.
+    pub fn in_time_zone(self, name: &str) -> Result<Self, PolicyError> {
+        match self.program {
+            Some(Program { definition, reads_calendar: true, .. }) => {
+                Self::define(Definition { time_zone: Some(name.into()), ..definition })
+            }
+            _ => Ok(self),
+        }
+    }
+
+    fn define(definition: Definition) -> Result<Self, PolicyError> {
         let value = serde_json::to_value(&definition).map_err(PolicyError::malformed)?;
         Self::compile(json::canonical(&value), definition)
     }
@@ -88,6 +106,36 @@ impl ToolPolicy {
         self.program.as_ref()?.definition.pack.as_ref()
     }
 
+    /// The IANA name of the time zone that its calendar is in, unless that is UTC.
+    pub fn time_zone(&self) -> Option<&str> {
+        self.program.as_ref()?.definition.time_zone.as_deref()
+    }
+
+    /// The parts of a session's memory that its rules ask about.
+    pub fn topics(&self) -> impl Iterator<Item = &Topic> {
+        self.program.iter().flat_map(|program| &program.topics)
+    }
+
+    /// Whether a call of it can vouch for anything.
+    pub fn vouches(&self) -> bool {
+        self.program.as_ref().is_some_and(|program| !program.vouches.is_empty())
+    }
+
+    /// What a session learns from a call that ran with these arguments and is done. There is no
+    /// `result` if it was too large to keep.
+    pub fn vouched(
+        &self,
+        args: &Args,
+        facts: &Args,
+        caller: &Caller,
+        result: Option<&Value>,
+        now: Time,
+    ) -> Vec<Fact> {
+        let world = || World::of_call(args.value(), facts.value(), caller, now.into());
+        let vouches = self.program.iter().flat_map(|program| &program.vouches);
+        vouches.flat_map(|vouch| vouch.facts(&world(), result)).collect()
+    }
+
     /// Who approves the tool's calls, unless the policy is unreadable.
     pub fn approval(&self) -> Option<&ApprovalRule> {
         self.binding().map(|binding| &binding.approval)
@@ -107,26 +155,6 @@ impl ToolPolicy {
     pub fn limits_read(&self) -> BTreeSet<&str> {
         let reads = self.program.iter().flat_map(|program| &program.reads);
         reads.filter(|read| read.root == Root::Limits).filter_map(|read| read.field()).collect()
-    }
-
-    /// The pack's claims that the model supplies, where the application should.
-    pub fn claims_from_model(&self) -> Vec<&str> {
-        let mapping = self.program.as_ref().and_then(|program| program.mapping.as_ref());
-        let reads_args = |source: &Mapped| match source {
-            Mapped::Expression(expr) => {
-                expr.reads(Kind::Any).iter().any(|it| it.root == Root::Args)
-            }
-            Mapped::Constant(_) => false,
-        };
-        let from_model = |claim: &&str| {
-            mapping.is_none_or(|all| all.iter().any(|(field, it)| field == claim && reads_args(it)))
-        };
-        self.pack()
-            .iter()
-            .flat_map(|pack| &pack.claims)
-            .map(String::as_str)
-            .filter(from_model)
-            .collect()
     }
 
     /// The names of the rules, in order, with those that every tool has.

@@ -1,19 +1,24 @@
 //! Limits with memory: what a call adds to each counter, and the totals that a decision sees.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use rust_decimal::Decimal;
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use crate::{Digest, Time};
+use crate::{Digest, LocalTime};
+
+pub(crate) static NO_USAGE: Usage = Usage(BTreeMap::new());
 
 /// What one call adds to one counter if it is permitted.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Charge {
     /// The counter, as rules name it after `usage.`.
     pub name: String,
-    /// Covers the agent, the counter's scope and window, and its `per` values.
+    /// The parent whose counter it is, unless it is that of the caller's own agent.
+    pub parent: Option<String>,
+    /// Covers the agent unless the counter is shared, the counter's scope and window, and its `per` values.
     pub key: Digest,
     /// The list of those values.
     pub(crate) per: serde_json::Value,
@@ -21,6 +26,10 @@ pub struct Charge {
     pub amount: Decimal,
     /// How far back the counter remembers.
     pub window: Window,
+    /// The bucket that the amount goes into.
+    pub bucket: i64,
+    /// The oldest bucket that still counts.
+    pub first_bucket: i64,
 }
 
 /// How far back a counter remembers.
@@ -31,33 +40,39 @@ pub enum Window {
     Minute,
     /// The last 60 minutes, and at most one more.
     Hour,
-    /// The current day in UTC.
+    /// The current day, in the policy's time zone or else in UTC.
     Day,
+    /// The current week, from Monday.
+    Week,
+    /// The current month.
+    Month,
     /// All time.
     Ever,
 }
 
-/// Each counter's total before the call. A missing name is zero.
+/// Each counter's total before the call. A missing name is zero, and a parent's is `PARENT/NAME`.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Usage(pub BTreeMap<String, Decimal>);
 
 impl Window {
     /// The bucket that a charge made at `now` goes into.
-    pub fn bucket(self, now: Time) -> i64 {
+    pub fn bucket(self, now: LocalTime) -> i64 {
         match self {
-            Self::Minute => now.0.div_euclid(1000),
-            Self::Hour => now.0.div_euclid(60_000),
-            Self::Day => now.0.div_euclid(86_400_000),
+            Self::Minute => now.utc.0.div_euclid(1000),
+            Self::Hour => now.utc.0.div_euclid(60_000),
+            Self::Day => now.day(),
+            Self::Week => now.week(),
+            Self::Month => now.month(),
             Self::Ever => 0,
         }
     }
 
     /// The oldest bucket that still counts at `now`. A sliding window counts the whole of the
     /// bucket that it starts in, so it never undercounts.
-    pub fn first_bucket(self, now: Time) -> i64 {
+    pub fn first_bucket(self, now: LocalTime) -> i64 {
         match self {
             Self::Minute | Self::Hour => self.bucket(now) - 60,
-            Self::Day | Self::Ever => self.bucket(now),
+            Self::Day | Self::Week | Self::Month | Self::Ever => self.bucket(now),
         }
     }
 
@@ -67,9 +82,34 @@ impl Window {
             Self::Minute => "minute",
             Self::Hour => "hour",
             Self::Day => "day",
+            Self::Week => "week",
+            Self::Month => "month",
             Self::Ever => "ever",
         }
     }
+}
+
+impl Charge {
+    /// The name that its counter's total has in a [`Usage`].
+    pub fn usage_name(&self) -> Cow<'_, str> {
+        usage_name(&self.name, self.parent.as_deref())
+    }
+}
+
+impl Usage {
+    /// The total of a parent's counter, or of one of the caller's own agent.
+    pub fn get(&self, counter: &str, parent: Option<&str>) -> Decimal {
+        self.0.get(&*usage_name(counter, parent)).copied().unwrap_or_default()
+    }
+
+    /// The total of the counter that `charge` adds to.
+    pub fn of(&self, charge: &Charge) -> Decimal {
+        self.get(&charge.name, charge.parent.as_deref())
+    }
+}
+
+fn usage_name<'a>(counter: &'a str, parent: Option<&str>) -> Cow<'a, str> {
+    parent.map_or(counter.into(), |parent| format!("{parent}/{counter}").into())
 }
 
 impl Serialize for Usage {

@@ -1,12 +1,14 @@
 //! An instant, as signed objects hold it.
 
 pub mod duration;
+mod local;
 
 use std::fmt;
 use std::ops::Add;
 use std::str::FromStr;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+pub use local::LocalTime;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 

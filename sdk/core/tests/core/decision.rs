@@ -27,12 +27,12 @@ fn the_first_check_that_fails_decides() {
     let code = |input: Input| decide(&input, &Usage::default()).code;
     let broken = Input { type_error: Some("no"), policy: Some(&unreadable), ..stage.input() };
     let standing = broken.passport.unwrap();
-    let with = |passport| Input { passport: Some(passport), policy: None, ..broken };
+    let with = |passport| Input { passport: Some(passport), policy: None, ..broken.clone() };
     let expired = passport(json!({ "expires_at": "2030-01-01T12:00:00Z" }));
     let (stranger, narrow) =
         (passport(json!({ "agent_id": "b" })), passport(json!({ "tools": ["look"] })));
 
-    assert_eq!(code(Input { passport: None, ..broken }), "oap.passport_invalid");
+    assert_eq!(code(Input { passport: None, ..broken.clone() }), "oap.passport_invalid");
     let untrusted = PassportRef::Untrusted(&stage.passport);
     assert_eq!(code(with(Standing { passport: untrusted, ..standing })), "oap.passport_invalid");
     assert_eq!(code(with(Standing::assumed(&stranger))), "oap.passport_invalid");
@@ -42,7 +42,7 @@ fn the_first_check_that_fails_decides() {
     }
     assert_eq!(code(with(standing)), "oap.unknown_capability");
     let unlisted = Some(Standing::assumed(&narrow));
-    assert_eq!(code(Input { passport: unlisted, ..broken }), "oap.unknown_capability");
+    assert_eq!(code(Input { passport: unlisted, ..broken.clone() }), "oap.unknown_capability");
     assert_eq!(code(broken), "oap.fail_closed");
     assert_eq!(stage.decide().code, "oap.assurance_insufficient");
 
@@ -271,7 +271,7 @@ proptest! {
         now in 0..1i64 << 42, share in 0..=1000i64,
     ) {
         for (window, span) in [(Window::Minute, 60_000), (Window::Hour, 3_600_000)] {
-            let counts = |ago: i64| window.bucket(Time(now - ago)) >= window.first_bucket(Time(now));
+            let counts = |ago: i64| window.bucket(Time(now - ago).into()) >= window.first_bucket(Time(now).into());
             prop_assert!(counts(span * share / 1000) && !counts(span + span / 60));
         }
     }

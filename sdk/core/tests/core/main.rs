@@ -3,8 +3,10 @@
 #![allow(clippy::expect_used, clippy::indexing_slicing, clippy::panic, clippy::unwrap_used)]
 
 mod args;
+mod calendar;
 mod checkpoint;
 mod decision;
+mod delegation;
 mod digest;
 mod json;
 mod json_properties;
@@ -12,6 +14,7 @@ mod key;
 mod layers;
 mod masking;
 mod matchers;
+mod memory;
 mod merkle;
 mod normal_forms;
 mod passkey;

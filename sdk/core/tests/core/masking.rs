@@ -95,7 +95,7 @@ fn a_fault_that_no_masked_value_causes_is_still_explained() {
 fn a_budget_is_kept_by_the_real_value_and_shown_with_its_mask() {
     let counter = json!({ "window": "day", "per": ["login.pin", "login.name"] });
     let mut stage = stage(json!({ "counters": { "tries": counter } }));
-    let budget = |stage: &Stage| screen(&stage.input()).unwrap().budgets("pay", &Usage::default());
+    let budget = |stage: &Stage| screen(&stage.input()).unwrap().budgets("bot", &Usage::default());
     let first = budget(&stage).remove(0);
     assert_eq!(first.per, ["[redacted]", "ann"]);
     stage.args = Args::parse(r#"{"login":{"name":"ann","pin":"1"}}"#).unwrap();

@@ -67,6 +67,7 @@ pub fn decided() -> Decided {
         code,
         engine: 1,
         input_hash: Digest([5; 32]),
+        parents: Vec::new(),
         passport,
         rule,
         subject: subject(&call()),
@@ -98,6 +99,7 @@ fn grant() -> Grant {
         executor: None,
         exp: EXP,
         idempotent: false,
+        vouches: false,
         not_enforced: false,
     }
 }

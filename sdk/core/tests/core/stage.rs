@@ -48,7 +48,8 @@ impl Stage {
             passport,
             policy: Some(policy),
             type_error: None,
-            now,
+            parents: Vec::new(),
+            now: now.into(),
         }
     }
 

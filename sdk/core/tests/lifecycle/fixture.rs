@@ -176,7 +176,8 @@ impl Fixture {
             passport: Some(Standing::assumed(&self.passport)),
             policy: self.policies[policy as usize].as_ref(),
             type_error: None,
-            now,
+            parents: Vec::new(),
+            now: now.into(),
         }
     }
 

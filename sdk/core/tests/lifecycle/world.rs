@@ -141,8 +141,8 @@ impl World {
         let dispatch = Dispatch {
             call: &fixture.call,
             door: fixture.door,
-            input,
             screened: &screen(&input),
+            input,
             facts: facts_read,
             context: DecisionContext::default(),
             token: self.token(fixture.door, circumstance),
@@ -206,8 +206,8 @@ impl World {
         let amendment = Amendment {
             editor: editor.name(),
             call: &fixture.call,
-            input,
             screened: &screen(&input),
+            input,
             usage: Usage::default(),
             edit: &edit,
         };

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
-use permitslip_core::{Body, CallId, CallState, Event, Time};
+use permitslip_core::{Body, CallId, CallState, Event, Fact, Learned, Time};
 use permitslip_protocol as protocol;
 use serde::Serialize;
 
@@ -12,7 +12,9 @@ use crate::calls::transition::LoadedCall;
 use crate::error::{Error, Result};
 use crate::query::Records;
 use crate::query::listing::Filter;
-use crate::store::{Store, Tx, calls, entries, facts_failures, outbox, requests, reservations};
+use crate::store::{
+    Store, Tx, calls, entries, facts_failures, memory, outbox, requests, reservations,
+};
 
 /// How many calls are erased in one transaction, which other calls wait for.
 const BATCH: usize = 100;
@@ -162,7 +164,24 @@ async fn erase_call(tx: &mut Tx, mut loaded: LoadedCall) -> Result<u64> {
             (protocol::workflow_id(request.id), protocol::wake_signal(request.id));
         outbox::replace_texts(tx, &address, &text).await?;
     }
+    forget(tx, loaded.id()).await?;
     reservations::erase(tx, loaded.id()).await?;
     calls::erase(tx, loaded.id()).await?;
     entries::erase(tx, loaded.id()).await
+}
+
+/// Takes what came with a call out of its session's memory, where a miss is unknown from now on.
+async fn forget(tx: &mut Tx, call: CallId) -> Result<()> {
+    let topics = memory::erase(tx, call).await?;
+    if topics.is_empty() {
+        return Ok(());
+    }
+    let facts: Vec<_> = topics.into_iter().map(Fact::Incomplete).collect();
+    let records = entries::of_call(tx.db(), call).await?;
+    for session in
+        records.iter().filter_map(|it| it.plaintext()?.session(it.entry.body.decision()?))
+    {
+        memory::learn(tx, call, tx.size(), &Learned { session, facts: facts.clone() }).await?;
+    }
+    Ok(())
 }

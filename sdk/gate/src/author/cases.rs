@@ -1,15 +1,15 @@
 //! Runs files of cases: calls, each with the decision that it must get.
 
-use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
-use permitslip_core::{Args, Decision, Passport, Time, ToolPolicy, Usage, did_you_mean, json};
+use permitslip_core::{Args, Decision, json};
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value, json};
+use serde::Deserialize;
+use serde_json::{Value, json};
 
 use super::Trial;
+use super::sequence::{Sequence, Step};
+use super::setting::{Setting, Subject, known};
 use crate::config::{ConfigError, Document, PackFile, PolicyFile};
 
 /// A file of cases for one pack or one policy file.
@@ -27,31 +27,7 @@ pub(super) struct CaseFile {
     cases: Vec<Case>,
 }
 
-/// A call and its circumstances.
-#[derive(Default, Serialize, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
-struct Setting {
-    /// With `policy`: the agent that calls.
-    agent: Option<String>,
-    /// With `policy`: the tool that it calls.
-    tool: Option<String>,
-    /// Fields of the passport. With `pack`, the default is active, capable and assured enough.
-    passport: Map<String, Value>,
-    /// The passport's limits.
-    limits: Map<String, Value>,
-    /// The arguments.
-    args: Map<String, Value>,
-    /// The facts.
-    facts: Map<String, Value>,
-    /// Each counter's total before the call.
-    usage: BTreeMap<String, serde_json::Number>,
-    /// The person whom the agent acts for.
-    user: Option<String>,
-    /// The time. The default is the start of 1970, so that no case depends on the clock.
-    now: Option<String>,
-}
-
-/// One call and its decision.
+/// One call and its decision, or a sequence of them.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct Case {
@@ -60,7 +36,10 @@ struct Case {
     /// The rule that must decide. If the call is allowed, the rule that it just passes.
     rule: Option<String>,
     /// `allow`, `deny`, `escalate`, or a code.
-    expect: String,
+    expect: Option<String>,
+    /// In place of `expect`: calls that follow each other, each with its decision and its result.
+    #[serde(default)]
+    calls: Vec<Step>,
     /// What differs from `base`. Tables are merged, and other values replaced.
     #[serde(default)]
     with: Setting,
@@ -78,17 +57,12 @@ pub struct CaseResult {
     pub name: String,
     /// The rule that the case is about.
     pub rule: Option<String>,
-    /// The call that was decided.
+    /// The call that was decided. In a sequence it is the first that failed, or else the last.
     pub trial: Trial,
     /// What it got.
     pub decision: Decision,
     /// How that differs from what it should get, pointing at the case.
     pub failure: Option<ConfigError>,
-}
-
-enum Subject {
-    Pack(Arc<ToolPolicy>),
-    File(PolicyFile),
 }
 
 /// Runs a file of cases, or every `.toml` and `.json` file in a folder and below it.
@@ -136,116 +110,72 @@ fn run_file(path: &Path) -> Result<Vec<CaseResult>, ConfigError> {
         (None, Some(policy)) => Subject::File(PolicyFile::load(&folder.join(policy))?),
         _ => return Err(at_pack("give either `pack` or `policy`".into())),
     };
-    let run = |(position, case): (usize, Case)| {
-        let at = |message| document.error(&["cases", &position.to_string()], None, message);
-        let trial = case.setting(&file.base).and_then(|it| it.trial(&subject)).map_err(at)?;
-        known("rule", case.rule.iter(), trial.policy.rule_names().collect()).map_err(at)?;
-        let decision = trial.decide();
-        let failure = case.failure(&decision).map(at);
-        let numbered = || format!("{} {}", case.rule.as_deref().unwrap_or("case"), position + 1);
-        let name = case.name.clone().unwrap_or_else(numbered);
-        Ok(CaseResult { name, rule: case.rule, trial, decision, failure })
-    };
-    file.cases.into_iter().enumerate().map(run).collect()
+    let run =
+        |(position, case): (usize, &Case)| case.run(position, &file.base, &subject, &document);
+    file.cases.iter().enumerate().map(run).collect()
 }
 
 impl Case {
-    fn setting(&self, base: &Setting) -> Result<Setting, String> {
-        let mut setting = json!(base);
-        for path in &self.without {
-            let (table, key) = path.rsplit_once('.').unwrap_or(("", path));
-            let mut keys = table.split_terminator('.');
-            let table = keys.try_fold(&mut setting, |table, key| table.get_mut(key));
-            let removed = table.and_then(|table| table.as_object_mut()?.remove(key));
-            removed.ok_or_else(|| format!("`base` has no `{path}` to take out"))?;
+    fn run(
+        &self,
+        position: usize,
+        base: &Setting,
+        subject: &Subject,
+        document: &Document,
+    ) -> Result<CaseResult, ConfigError> {
+        let path = ["cases".to_owned(), position.to_string()];
+        let at = |message| document.error(&path, None, message);
+        let setting = base.changed(&self.with, &self.without).map_err(at)?;
+        let (mut sequence, mut last) = (Sequence::new(&setting), None);
+        match (&self.expect, &self.calls[..]) {
+            (Some(expect), []) => {
+                let (trial, decision) = sequence.decide(setting.clone(), subject).map_err(at)?;
+                let failure = failure(expect, self.rule.as_ref(), &trial, &decision).map_err(at)?;
+                last =
+                    Some((failure.or_else(|| self.other_args(&decision)).map(at), trial, decision));
+            }
+            (None, steps) if self.rule.is_none() && self.redacted.is_none() => {
+                for (number, step) in steps.iter().enumerate() {
+                    let path = [&path[..], &["calls".into(), number.to_string()]].concat();
+                    let at = |message| document.error(&path, None, message);
+                    let (trial, decision) = sequence.step(step, &setting, subject).map_err(at)?;
+                    let expect = step.expect.as_deref().unwrap_or("allow");
+                    let failure =
+                        failure(expect, step.rule.as_ref(), &trial, &decision).map_err(at)?;
+                    if last.insert((failure.map(at), trial, decision)).0.is_some() {
+                        break;
+                    }
+                }
+            }
+            _ => {}
         }
-        let mut changes = json!(self.with);
-        changes.as_object_mut().into_iter().for_each(|it| it.retain(|_, value| !value.is_null()));
-        merge(&mut setting, changes);
-        Setting::deserialize(setting).map_err(|error| error.to_string())
+        let usage = "give either `expect`, or `calls` that each have their own `expect` and `rule`";
+        let (failure, trial, decision) = last.ok_or_else(|| at(usage.into()))?;
+        let numbered = || format!("{} {}", self.rule.as_deref().unwrap_or("case"), position + 1);
+        let name = self.name.clone().unwrap_or_else(numbered);
+        Ok(CaseResult { name, rule: self.rule.clone(), trial, decision, failure })
     }
 
-    fn failure(&self, decision: &Decision) -> Option<String> {
-        let Decision { verdict, code, message, rule, redacted, .. } = decision;
-        let expect = self.expect.to_lowercase();
-        if json!(verdict) != expect && code.to_lowercase() != expect {
-            return Some(format!("expected {expect}, but got {code}: {message}"));
-        }
-        let decided = code != "oap.allowed";
-        if let Some(expected) = self.rule.as_ref().filter(|_| decided && *rule != self.rule) {
-            return Some(format!("another check than the rule `{expected}` decided: {message}"));
-        }
-        let ran = redacted.as_ref().map(Args::text);
+    fn other_args(&self, decision: &Decision) -> Option<String> {
+        let ran = decision.redacted.as_ref().map(Args::text);
         let expected = self.redacted.as_ref().map(json::canonical);
         (expected.is_some() && expected.as_deref() != ran)
             .then(|| format!("the arguments that run are {}", ran.unwrap_or("not masked")))
     }
 }
 
-impl Setting {
-    fn trial(self, subject: &Subject) -> Result<Trial, String> {
-        let now = self.now.map(|now| now.parse().map_err(|error| format!("`now`: {error}")));
-        let now = now.transpose()?.unwrap_or(Time(0));
-        let mut trial = match (subject, &self.agent, &self.tool) {
-            (Subject::File(file), Some(agent), Some(tool)) => {
-                Trial::of_tool(file, agent, tool, now).map_err(|error| error.message)?
-            }
-            (Subject::Pack(policy), None, None) => {
-                let (capabilities, assurance) = (policy.capabilities(), policy.min_assurance());
-                let passport = passport(json!({
-                    "agent_id": "agent", "status": "active",
-                    "capabilities": capabilities, "assurance_level": assurance,
-                }))?;
-                Trial::of_policy(Arc::clone(policy), passport, now)
-            }
-            _ => return Err("`policy`, `agent` and `tool` go together".into()),
-        };
-        let mut document = json!(trial.passport.document());
-        merge(&mut document, self.passport.into());
-        merge(&mut document, json!({ "limits": self.limits }));
-        trial.passport = passport(document)?;
-        let policies = match subject {
-            Subject::Pack(policy) => vec![policy.as_ref()],
-            Subject::File(file) => file.tools.values().map(Arc::as_ref).collect(),
-        };
-        if let Some(fault) = trial.passport.limit_faults(&policies).first() {
-            return Err(fault.to_string());
-        }
-        known("counter", self.usage.keys(), trial.policy.counter_names().collect())?;
-        let totals: Value =
-            self.usage.iter().map(|(name, total)| (name, total.to_string())).collect();
-        let args = |table| {
-            Args::parse(&json::canonical(&Value::Object(table))).map_err(|it| it.to_string())
-        };
-        trial.usage = Usage::deserialize(totals).map_err(|error| format!("`usage`: {error}"))?;
-        (trial.args, trial.facts) = (args(self.args)?, args(self.facts)?);
-        (trial.caller.agent, trial.caller.user) = (trial.passport.agent().into(), self.user);
-        Ok(trial)
+/// How a decision differs from what is expected, if it does. An error means that there is no such rule.
+fn failure(
+    expect: &str,
+    rule: Option<&String>,
+    trial: &Trial,
+    decision: &Decision,
+) -> Result<Option<String>, String> {
+    known("rule", rule.into_iter(), trial.policy.rule_names().collect())?;
+    let (Decision { verdict, code, message, .. }, expect) = (decision, expect.to_lowercase());
+    if json!(verdict) != expect && code.to_lowercase() != expect {
+        return Ok(Some(format!("expected {expect}, but got {code}: {message}")));
     }
-}
-
-fn passport(document: Value) -> Result<Passport, String> {
-    Passport::parse(&document.to_string()).map_err(|error| error.to_string())
-}
-
-fn known<'a>(
-    kind: &str,
-    mut names: impl Iterator<Item = &'a String>,
-    all: Vec<&str>,
-) -> Result<(), String> {
-    let unknown = names.find(|name| !all.contains(&name.as_str()));
-    unknown.map_or(Ok(()), |name| {
-        Err(format!("there is no {kind} `{name}`{}", did_you_mean(name, all)))
-    })
-}
-
-fn merge(base: &mut Value, changes: Value) {
-    match (base, changes) {
-        (Value::Object(base), Value::Object(changes)) => {
-            for (key, change) in changes {
-                merge(base.entry(key).or_insert(Value::Null), change);
-            }
-        }
-        (base, change) => *base = change,
-    }
+    let other = rule.filter(|_| code != "oap.allowed" && decision.rule.as_ref() != rule);
+    Ok(other.map(|rule| format!("another check than the rule `{rule}` decided: {message}")))
 }

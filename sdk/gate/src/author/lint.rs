@@ -1,8 +1,9 @@
 //! Checks a policy file, a pack or a passport without applying it.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
-use permitslip_core::{Passport, PassportError, ToolPolicy};
+use permitslip_core::{Binding, Passport, PassportError, ToolPolicy, Topic, did_you_mean};
 
 use crate::config::{ConfigError, Document, PackFile, PolicyFile, limit_faults};
 
@@ -18,7 +19,8 @@ pub fn lint(path: &Path, policies: &[&ToolPolicy]) -> Result<Vec<ConfigError>, C
         passport(&document, policies).map(|()| Vec::new())
     } else {
         let file = PolicyFile::compile(&document, path.parent().unwrap_or(path))?;
-        Ok(file.tools.iter().flat_map(|(name, policy)| tool(&document, name, policy)).collect())
+        let tools = file.tools.iter().flat_map(|(name, policy)| tool(&document, name, policy));
+        Ok(tools.chain(memory(&document, &file)).chain(delegations(&document, &file)).collect())
     }
 }
 
@@ -29,7 +31,9 @@ fn pack(file: &PackFile) -> Result<Vec<ConfigError>, ConfigError> {
     let warn = |name: &String| {
         file.document.error(&["limits", name], None, "no rule reads this limit".into())
     };
-    Ok(unread.map(warn).collect())
+    let fields = undescribed(&policy, BTreeSet::new());
+    let fields = fields.map(|message| file.document.error(&["required_context"], None, message));
+    Ok(unread.map(warn).chain(fields).collect())
 }
 
 fn passport(document: &Document, policies: &[&ToolPolicy]) -> Result<(), ConfigError> {
@@ -56,9 +60,70 @@ fn tool(document: &Document, name: &str, policy: &ToolPolicy) -> Vec<ConfigError
         );
         warnings.push(warn(&["pack"], message));
     }
+    // What the pack itself reads is for the pack's own check to find.
+    let bare = policy
+        .pack()
+        .and_then(|it| ToolPolicy::new(name, Binding::default(), Some(it.clone())).ok());
+    let of_pack = bare.as_ref().map(ToolPolicy::undescribed_fields).unwrap_or_default();
+    warnings.extend(undescribed(policy, of_pack).map(|message| warn(&[], message)));
+    for kind in policy.unchecked_vouches() {
+        let message = "this vouches for whatever the model writes; check the argument in a rule, \
+                       or take the value from `result` or `facts`";
+        warnings.push(warn(&["vouches", kind], message.into()));
+    }
     if policy.observed() {
         warnings
             .push(warn(&["mode"], "this tool's decisions are recorded but not enforced".into()));
+    }
+    warnings
+}
+
+/// A warning for each field that is read and that no schema has, apart from those in `except`.
+fn undescribed(policy: &ToolPolicy, except: BTreeSet<&str>) -> impl Iterator<Item = String> {
+    let known = policy.described_fields().unwrap_or_default();
+    let fields =
+        policy.undescribed_fields().into_iter().filter(move |field| !except.contains(field));
+    fields.map(move |field| {
+        let hint = did_you_mean(field, known.iter().copied());
+        format!("the field `{field}` is read, and the pack's schema does not have it{hint}")
+    })
+}
+
+/// The labels and kinds that rules read, and that no tool sets.
+fn memory(document: &Document, file: &PolicyFile) -> Vec<ConfigError> {
+    let bindings = || file.tools.values().filter_map(|policy| policy.binding());
+    let labels: Vec<_> = bindings().flat_map(|it| &it.labels).map(String::as_str).collect();
+    let kinds: Vec<_> = bindings().flat_map(|it| it.vouches.keys()).map(String::as_str).collect();
+    let warn = |(tool, topic): (&String, &Topic)| {
+        let (name, known, lack) = match topic {
+            Topic::Said => return None,
+            Topic::Labelled(name) => (name, &labels, "no tool has the label"),
+            Topic::Vouched(kind) => (kind, &kinds, "no tool vouches for the kind"),
+        };
+        let message = || format!("{lack} `{name}`{}", did_you_mean(name, known.iter().copied()));
+        (!known.contains(&name.as_str())).then(|| document.error(&["tools", tool], None, message()))
+    };
+    let topics =
+        file.tools.iter().flat_map(|(tool, it)| it.topics().map(move |topic| (tool, topic)));
+    topics.filter_map(warn).collect()
+}
+
+/// The delegates that the file does not have, and the agents that nobody delegates to but must.
+fn delegations(document: &Document, file: &PolicyFile) -> Vec<ConfigError> {
+    let mut warnings = Vec::new();
+    for (agent, passport) in &file.passports {
+        let mut warn =
+            |key, message| warnings.push(document.error(&["agents", agent, key], None, message));
+        for delegate in passport.delegates().into_iter().flatten() {
+            if !file.passports.contains_key(delegate) {
+                let hint = did_you_mean(delegate, file.passports.keys().map(String::as_str));
+                warn("delegates_to", format!("this file has no agent `{delegate}`{hint}"));
+            }
+        }
+        if passport.is_only_delegated() && !file.passports.values().any(|it| it.delegates_to(agent))
+        {
+            warn("only_delegated", "no agent of this file delegates to this one".into());
+        }
     }
     warnings
 }

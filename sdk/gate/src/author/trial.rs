@@ -1,13 +1,15 @@
 //! A dry run of one call.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 
 use permitslip_core::{
-    Args, Caller, Decision, Input, Passport, RuleTrace, Standing, Time, ToolPolicy, Usage, decide,
-    did_you_mean, screen,
+    Args, Caller, Decision, Input, Memory, Passport, RuleTrace, Screened, Standing, Time,
+    ToolPolicy, Usage, did_you_mean, screen,
 };
 
+use crate::calendar;
 use crate::config::{ConfigError, PackFile, PolicyFile, limit_faults};
 
 /// A call that is decided but never run. Its passport counts as signed.
@@ -19,6 +21,8 @@ pub struct Trial {
     pub policy: Arc<ToolPolicy>,
     /// The agent's passport.
     pub passport: Passport,
+    /// The passports of the caller's parents.
+    pub(super) parents: Vec<Passport>,
     /// The arguments. Without a mapping, they are the context.
     pub args: Args,
     /// The application's facts.
@@ -27,6 +31,8 @@ pub struct Trial {
     pub caller: Caller,
     /// Each counter's total before the call.
     pub usage: Usage,
+    /// What the call's session remembers.
+    pub memory: Memory,
     /// The time of the decision.
     pub(crate) now: Time,
 }
@@ -45,17 +51,17 @@ impl Trial {
         tool: &str,
         now: Time,
     ) -> Result<Self, ConfigError> {
-        let missing = |kind: &str, name: &str, known: Vec<&String>| {
-            let hint = did_you_mean(name, known.into_iter().map(String::as_str));
-            ConfigError::of("the policy file", format!("there is no {kind} `{name}`{hint}"))
-        };
-        let PolicyFile { tools, passports } = file;
-        let policy =
-            tools.get(tool).ok_or_else(|| missing("tool", tool, tools.keys().collect()))?;
-        let passport = passports.get(agent);
-        let passport =
-            passport.ok_or_else(|| missing("agent", agent, passports.keys().collect()))?;
+        let policy = named("tool", tool, &file.tools)?;
+        let passport = named("agent", agent, &file.passports)?;
         Ok(Self { tool: tool.into(), ..Self::of_policy(Arc::clone(policy), passport.clone(), now) })
+    }
+
+    /// Gives the caller these agents of the policy file as its parents, outermost first.
+    pub fn set_parents(&mut self, file: &PolicyFile, names: &[String]) -> Result<(), ConfigError> {
+        let passports = names.iter().map(|name| named("agent", name, &file.passports).cloned());
+        self.parents = passports.collect::<Result<_, _>>()?;
+        self.caller.parents = names.into();
+        Ok(())
     }
 
     /// A pack names no tool, so the call is to one that the passport lists, if it lists any.
@@ -63,22 +69,37 @@ impl Trial {
         let listed = passport.document().get("tools").and_then(|tools| tools.get(0)?.as_str());
         let tool = listed.or(policy.pack().map(|pack| pack.family())).unwrap_or_default().into();
         let (args, facts, caller) = (Args::empty(), Args::empty(), Caller::agent(passport.agent()));
-        Self { tool, policy, passport, args, facts, caller, usage: Usage::default(), now }
+        let (parents, usage, memory) = Default::default();
+        Self { tool, policy, passport, parents, args, facts, caller, usage, memory, now }
+    }
+
+    /// The names that [`Trial::usage`] can have: each counter's, and `PARENT/COUNTER` for each parent.
+    pub fn counter_names(&self) -> Vec<String> {
+        let owners = self.caller.distinct_parents().map(|parent| format!("{parent}/"));
+        let names =
+            |owner: String| self.policy.counter_names().map(move |it| format!("{owner}{it}"));
+        std::iter::once(String::new()).chain(owners).flat_map(names).collect()
     }
 
     /// What the gate would decide.
     pub fn decide(&self) -> Decision {
-        decide(&self.input(), &self.usage)
+        self.screen().map_or_else(|denial| *denial, |call| call.decide(&self.usage))
     }
 
     /// Each rule with its values. Empty if the call is denied before its rules are reached.
     pub fn explain(&self) -> Vec<RuleTrace> {
-        screen(&self.input()).map(|call| call.explain(&self.usage)).unwrap_or_default()
+        self.screen().map(|call| call.explain(&self.usage)).unwrap_or_default()
     }
 
     /// Why the registry would refuse the passport's limits, one line for each.
     pub fn limit_faults(&self) -> Vec<String> {
         limit_faults(&self.passport, &[&self.policy]).iter().map(ToString::to_string).collect()
+    }
+
+    pub(super) fn screen(&self) -> Result<Screened<'_>, Box<Decision>> {
+        let mut call = screen(&self.input())?;
+        call.recall(self.memory.answer(&call.questions(), self.now));
+        Ok(call)
     }
 
     /// The call as the core takes it.
@@ -91,9 +112,21 @@ impl Trial {
             facts,
             caller,
             passport,
+            parents: self.parents.iter().map(Standing::assumed).collect(),
             policy: Some(policy),
             type_error: None,
-            now: *now,
+            now: calendar::local_time(Some(policy), *now),
         }
     }
+}
+
+fn named<'a, T>(
+    kind: &str,
+    name: &str,
+    all: &'a BTreeMap<String, T>,
+) -> Result<&'a T, ConfigError> {
+    all.get(name).ok_or_else(|| {
+        let hint = did_you_mean(name, all.keys().map(String::as_str));
+        ConfigError::of("the policy file", format!("there is no {kind} `{name}`{hint}"))
+    })
 }

@@ -8,7 +8,7 @@ use serde::de::DeserializeOwned;
 use super::dispatch::{Prepared, decide};
 use super::events::DecisionEvents;
 use super::facts::typed;
-use super::{AuthorizeInput, Authorized, Facts, FactsError, Waiter};
+use super::{AuthorizeInput, Authorized, Facts, FactsError, Waiter, session};
 use crate::error::{Error, Result};
 use crate::keys::LookupKey;
 use crate::logging::without_arguments;
@@ -39,8 +39,7 @@ where
             facts: read,
             events: events.clone(),
         };
-        let reads =
-            Reads { call: lookup.map(Key::Lookup), reservations: needs(store, &key, &prepared) };
+        let reads = reads(store, &key, &prepared);
         let decided = store.write_call(reads, prepared, |tx, it| Box::pin(decide(tx, it)));
         let decided = decided.await;
         if let Err(Error::Step(StepError::Facts(cause))) = &decided {
@@ -62,14 +61,22 @@ where
 
 /// What the decision will read, if the policy is still the one that this process last saw. If it
 /// is not, the decision reads what it lacks under the lock.
-fn needs(store: &Store, key: &LookupKey, Prepared { input, args, facts, .. }: &Prepared) -> Needs {
+fn reads(store: &Store, key: &LookupKey, prepared: &Prepared) -> Reads {
+    let Prepared { input, lookup, args, facts, .. } = prepared;
     let (active, now) = (store.last_known(), store.now());
-    let Ok(facts) = facts else { return Needs::default() };
-    let Ok(screened) = screen(&active.input(&input.call, args, facts, now)) else {
-        return Needs::default();
-    };
-    let once_per = screened.once_per().map(|value| OncePerKey::of(&input.call, value));
-    Needs::new(key, screened.charges(), once_per, now)
+    let caller = input.decided_caller(&active);
+    let screen = |facts| screen(&active.input(&input.call.tool, &caller, args, facts, now)).ok();
+    let screened = facts.as_ref().ok().and_then(screen);
+    let reservations = screened.as_ref().map(|screened| {
+        let once_per = screened.once_per().map(|value| OncePerKey::of(&input.call, value));
+        Needs::new(key, screened.charges(), once_per)
+    });
+    Reads {
+        call: lookup.map(Key::Lookup),
+        reservations: reservations.unwrap_or_default(),
+        memory: session::needs(input, screened.as_ref(), &active, key),
+        permit_of: None,
+    }
 }
 
 async fn read_facts<A: DeserializeOwned>(

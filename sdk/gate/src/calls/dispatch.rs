@@ -15,7 +15,7 @@ use super::events::DecisionEvents;
 use super::facts::typed;
 use super::quotas::Quotas;
 use super::transition::LoadedCall;
-use super::{AuthorizeInput, FactsError, Permit, Wait, sequence};
+use super::{AuthorizeInput, FactsError, Permit, Wait, sequence, session};
 use crate::error::{AccessError, Error, Result};
 use crate::outbox::notices;
 use crate::store::calls::{self, Lookup};
@@ -86,6 +86,7 @@ async fn dispatch<A: DeserializeOwned>(
     let mut loaded = LoadedCall::verified(tx, row).await?;
     // A call that has ended gets the same answer again, whatever has changed since.
     if let Some(outcome) = loaded.outcome(tx).await? {
+        session::note_unrecorded(tx, loaded.id(), &prepared.input).await?;
         return Ok(Authorized::Ended(outcome));
     }
     let mut call = Cow::Borrowed(call);
@@ -103,8 +104,13 @@ async fn dispatch<A: DeserializeOwned>(
             (&no_facts, Some(&**cause), FactsRead::Unavailable(cause))
         }
     };
-    let decision_input = Input { type_error, ..active.input(&call, &args, facts, tx.now) };
-    let screened = screen(&decision_input);
+    let caller = input.decided_caller(&active);
+    let decision_input =
+        Input { type_error, ..active.input(&call.tool, &caller, &args, facts, tx.now) };
+    let mut screened = screen(&decision_input);
+    let session = session::of(input, &active, &tx.lookup_key().await?);
+    loaded.row.session = session.as_ref().map(|it| it.hash().into());
+    let recalled = session::recall(tx, loaded.id(), session.as_ref(), input, &mut screened).await?;
     let (usage, key_holder) = reserved_by_others(tx, &loaded, &call, &screened).await?;
     let lost_permit = lost_permit(tx, &loaded, input).await?;
     let provider_id =
@@ -115,12 +121,7 @@ async fn dispatch<A: DeserializeOwned>(
         input: decision_input,
         screened: &screened,
         facts: facts_read,
-        context: DecisionContext {
-            occurrence: input.occurrence,
-            provider_id,
-            usage,
-            ..DecisionContext::default()
-        },
+        context: DecisionContext { occurrence: input.occurrence, provider_id, usage, ..recalled },
         token: token_claims(tx, &loaded, &call, input.token.as_deref())?,
         claims_idempotence: input.idempotent,
         lease: input.lease,
@@ -134,7 +135,10 @@ async fn dispatch<A: DeserializeOwned>(
     let is_idempotent = dispatch.is_idempotent();
     let transition = match step_within_quotas(tx, &loaded, dispatch).await? {
         Ok(transition) => transition,
-        Err(refusal) => return Ok(Authorized::Ended(Outcome::Refused(refusal))),
+        Err(refusal) => {
+            session::note_unrecorded(tx, loaded.id(), input).await?;
+            return Ok(Authorized::Ended(Outcome::Refused(refusal)));
+        }
     };
     prepared.events.note(&transition);
     let (reply, last_entry) = loaded.write(tx, transition).await?;

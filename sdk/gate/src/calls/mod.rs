@@ -13,6 +13,7 @@ mod quotas;
 pub(crate) mod redeem;
 pub(crate) mod report;
 pub(crate) mod sequence;
+pub(crate) mod session;
 pub(crate) mod transition;
 pub(crate) mod wait;
 

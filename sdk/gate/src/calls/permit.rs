@@ -48,6 +48,7 @@ pub struct Permit<A> {
     pub(crate) facts: Args,
     pub(crate) attempt: Attempt,
     pub(crate) signed: SignedPermit,
+    caller: Caller,
     is_idempotent: bool,
 }
 
@@ -68,6 +69,7 @@ impl<A> Permit<A> {
                 attempt.call
             )));
         };
+        let whole_caller = plaintext.decided_caller().clone();
         let DecisionPlaintext { args, facts, caller, salt, .. } = plaintext;
         let typed = typed(&args).map_err(Error::damaged)?;
         Ok(Self {
@@ -76,6 +78,7 @@ impl<A> Permit<A> {
             facts,
             attempt,
             signed: SignedPermit { caller, entry, salt },
+            caller: whole_caller,
             is_idempotent,
         })
     }
@@ -95,9 +98,9 @@ impl<A> Permit<A> {
         &self.facts
     }
 
-    /// Who made the call.
+    /// Who made the call, with any parents and narrowing.
     pub fn caller(&self) -> &Caller {
-        &self.signed.caller
+        &self.caller
     }
 
     /// A key to hand to the system that the tool acts on. It is the same on every attempt of a call.

@@ -1,7 +1,7 @@
 //! Permits that have left the gate's process, and come back to be used up or reported on.
 
 use permitslip_core::{
-    Attempt, Body, Entry, Event, Intent, PermitError, Role, SignedPermit, Status, StepError,
+    Attempt, Body, Entry, Event, Intent, PermitError, Record, Role, SignedPermit, StepError,
     VerifiedPermit,
 };
 
@@ -19,15 +19,21 @@ pub(crate) async fn redeem(
     let verified = permit.verify(&keys, intent, store.now())?;
     let (call, number) =
         (verified.grant().decision.subject.call, verified.grant().approved_for.attempt);
-    let data = (Attempt { call, number }, verified.caller().agent.clone());
-    let redeemed = store.write_call(Key::Id(call), data, |tx, (attempt, agent)| {
+    let has_parents = !verified.grant().decision.parents.is_empty();
+    let data = (Attempt { call, number }, verified.caller().clone(), has_parents);
+    let redeemed = store.write_call(Key::Id(call), data, |tx, (attempt, caller, has_parents)| {
         Box::pin(async {
-            // A passport can come suspended, besides being suspended by an operator.
-            let status = tx.active.standing(agent).map(|it| it.status);
-            if matches!(status, Some(Status::Suspended | Status::Revoked)) {
+            let mut loaded = LoadedCall::from_row(calls::by_id(tx, attempt.call).await?);
+            // Only the texts beside the permit name its parents.
+            let permit = match loaded.progress().permit.filter(|_| *has_parents) {
+                Some(index) => Some(entries::permit(tx, attempt.call, index).await?),
+                None => None,
+            };
+            let shown = permit.as_ref().and_then(Record::plaintext);
+            if tx.active.is_stopped(shown.map_or(caller, |it| it.decided_caller())) {
                 return Err(StepError::AgentStopped.into());
             }
-            let mut loaded = LoadedCall::from_row(calls::by_id(tx, attempt.call).await?);
+            let agent = &caller.agent;
             loaded.apply(tx, Event::Redeem { attempt: attempt.number, agent }).await.map(drop)
         })
     });

@@ -3,14 +3,16 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use permitslip_core::{Attempt, AttemptResult, Body, Call, CallId, Event, Omitted, Outcome};
+use permitslip_core::{
+    Attempt, AttemptResult, Body, Call, CallId, CallState, Event, Omitted, Outcome, OutcomeRef,
+};
 use tokio::time::{Instant, sleep};
 
-use super::AuthorizeInput;
 use super::transition::LoadedCall;
+use super::{AuthorizeInput, session};
 use crate::error::{Error, Result};
 use crate::store::calls::{self, Key, Lookup};
-use crate::store::{Store, Tx, entries};
+use crate::store::{Reads, Store, Tx, entries};
 
 /// How long a report waits for a store that is down, before its call is left unknown.
 const PATIENCE: Duration = Duration::from_mins(15);
@@ -24,7 +26,9 @@ pub(crate) async fn finish(
     let mut pause = Duration::from_millis(50);
     loop {
         let data = (attempt, result.clone());
-        let written = store.write_call(Key::Id(attempt.call), data, |tx, (attempt, result)| {
+        let permit_of = store.last_known().memory.vouches.then_some(attempt.call);
+        let reads = Reads { permit_of, ..Key::Id(attempt.call).into() };
+        let written = store.write_call(reads, data, |tx, (attempt, result)| {
             Box::pin(record_and_answer(tx, *attempt, result))
         });
         match written.await {
@@ -66,7 +70,13 @@ pub(super) async fn record(
     result: &AttemptResult,
 ) -> Result<LoadedCall> {
     let mut loaded = LoadedCall::from_row(calls::by_id(tx, attempt.call).await?);
+    let entry = tx.size();
     loaded.apply(tx, Event::Report { attempt: attempt.number, result }).await?;
+    let progress = loaded.progress();
+    let is_done_now = progress.state == CallState::Ended(OutcomeRef::Done { entry });
+    if let Some(permit) = progress.permit.filter(|_| is_done_now && progress.vouches) {
+        session::vouch(tx, attempt.call, permit, (entry, result.parts().1)).await?;
+    }
     Ok(loaded)
 }
 

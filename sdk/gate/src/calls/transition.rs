@@ -1,15 +1,15 @@
 //! Loading a call, stepping it, and writing what follows. Every change to a call goes through here.
 
 use permitslip_core::{
-    Body, CallId, CallProgress, Event, Outcome, Record, Reply, Request, RequestId, Signal,
-    SignedEntry, Snapshot, State, Transition, json, step,
+    Body, CallId, CallProgress, Detail, Event, Learned, Outcome, Record, Reply, Request, RequestId,
+    Signal, SignedEntry, Snapshot, State, Transition, json, step,
 };
 use permitslip_protocol as protocol;
 
 use crate::error::{Error, Result};
 use crate::store::calls::{self, CallRow};
 use crate::store::requests::{self, Audience};
-use crate::store::{Tx, entries, outbox, reservations};
+use crate::store::{Tx, entries, memory, outbox, reservations};
 
 /// A call under the ledger's lock.
 pub(crate) struct LoadedCall {
@@ -90,6 +90,13 @@ impl LoadedCall {
         let mut last_entry = None;
         for (body, detail) in entries {
             index_request(tx, &body, state.request.as_ref()).await?;
+            let shown = detail.as_ref().and_then(Detail::plaintext);
+            let policy = body.decision().and_then(|it| tx.active.tools().get(&it.subject.tool));
+            let learned =
+                shown.and_then(|it| Learned::from_decision(&body, it, policy.map(|it| &**it)));
+            if let Some(learned) = learned {
+                memory::learn(tx, self.id(), tx.size(), &learned).await?;
+            }
             last_entry = Some(tx.append(body, detail).await?);
         }
         if let Some(change) = reservation {

@@ -15,7 +15,14 @@ use super::{ConfigError, Document};
 #[serde(deny_unknown_fields)]
 pub(super) struct Agent {
     /// The tools that the agent may call.
-    tools: Vec<String>,
+    tools: Option<Vec<String>>,
+    /// The agents that may act for this one.
+    delegates_to: Option<BTreeSet<String>>,
+    /// Tools that those agents may call for this one, besides its own `tools`.
+    delegable_tools: Option<Vec<String>>,
+    /// Whether it acts only for a parent.
+    #[serde(default)]
+    only_delegated: bool,
     /// The default is the lowest level that all of its tools accept.
     #[serde(alias = "assurance_level")]
     assurance: Option<Assurance>,
@@ -35,14 +42,27 @@ impl Agent {
         name: &str,
         tools: &BTreeMap<String, Arc<ToolPolicy>>,
     ) -> Result<Passport, ConfigError> {
-        let find = |(position, tool): (usize, &String)| {
+        let at = |key, message: &str| document.error(&["agents", name, key], None, message.into());
+        if self.tools.is_none() && self.delegable_tools.is_none() {
+            return Err(at("tools", "missing field `tools`"));
+        }
+        if self.delegable_tools.is_some() && self.delegates_to.is_none() {
+            return Err(at(
+                "delegable_tools",
+                "name the agents that may use these in `delegates_to`",
+            ));
+        }
+        let find = |key, (position, tool): (usize, &String)| {
             tools.get(tool).map(Arc::as_ref).ok_or_else(|| {
                 let hint = did_you_mean(tool, tools.keys().map(String::as_str));
                 let message = format!("there is no [tools.{tool}] table{hint}");
-                document.error(&["agents", name, "tools", &position.to_string()], None, message)
+                document.error(&["agents", name, key, &position.to_string()], None, message)
             })
         };
-        let policies = self.tools.iter().enumerate().map(find).collect::<Result<Vec<_>, _>>()?;
+        let own = self.tools.iter().flatten().enumerate().map(|it| find("tools", it));
+        let delegable = self.delegable_tools.iter().flatten().enumerate();
+        let policies = own.chain(delegable.map(|it| find("delegable_tools", it)));
+        let policies = policies.collect::<Result<Vec<_>, _>>()?;
         let ids: BTreeSet<_> = policies.iter().flat_map(|policy| policy.capabilities()).collect();
         let needed = policies.iter().map(|policy| policy.min_assurance()).max().unwrap_or_default();
         let mut passport = json!({
@@ -51,7 +71,10 @@ impl Agent {
             "status": "active",
             "assurance_level": self.assurance.unwrap_or(needed),
             "capabilities": ids.iter().map(|id| json!({ "id": id })).collect::<Value>(),
-            "tools": self.tools.iter().collect::<BTreeSet<_>>(),
+            "tools": self.tools.iter().flatten().collect::<BTreeSet<_>>(),
+            "delegates_to": self.delegates_to,
+            "delegable_tools": self.delegable_tools.as_ref().map(BTreeSet::from_iter),
+            "only_delegated": self.only_delegated.then_some(true),
             "limits": self.limits,
             "regions": self.regions,
             "expires_at": self.expires_at,

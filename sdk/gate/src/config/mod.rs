@@ -17,6 +17,8 @@ use permitslip_core::{Binding, Digest, Passport, PolicyError, ToolPolicy};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use crate::calendar;
+
 /// The most that all tools' policies may take as text. Each tool compiles its own copy of its pack.
 const MAX_TOOLS_BYTES: usize = 16 << 20;
 
@@ -35,6 +37,8 @@ pub struct PolicyFile {
 pub(crate) struct Layout {
     /// The agents, by name. Each becomes a signed passport.
     agents: BTreeMap<String, Agent>,
+    /// The IANA time zone of `hour()`, `weekday()`, and of days, weeks and months. The default is UTC.
+    time_zone: Option<String>,
     /// The tools, by name. A tool that is not here is denied.
     tools: BTreeMap<String, Binding>,
 }
@@ -60,10 +64,16 @@ impl PolicyFile {
 
     pub(crate) fn compile(document: &Document, folder: &Path) -> Result<Self, ConfigError> {
         let layout: Layout = document.read()?;
+        let at_zone = |message| document.error(&["time_zone"], None, message);
+        let zone =
+            layout.time_zone.as_deref().map(calendar::zone_name).transpose().map_err(at_zone)?;
         let mut tools = BTreeMap::new();
         let mut bytes = 0;
         for (name, binding) in layout.tools {
-            let policy = bind(document, folder, &name, binding)?;
+            let mut policy = bind(document, folder, &name, binding)?;
+            if let Some(zone) = &zone {
+                policy = policy.in_time_zone(zone).map_err(|error| at_zone(error.message))?;
+            }
             bytes += policy.text().len();
             if bytes > MAX_TOOLS_BYTES {
                 let message = format!(

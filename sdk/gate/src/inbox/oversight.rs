@@ -1,6 +1,6 @@
 //! The tools and agents that an approver oversees, with their budgets.
 
-use permitslip_core::{BudgetUsage, DecisionPlaintext, Input, Standing, Status, screen};
+use permitslip_core::{BudgetUsage, Caller, Standing, Status, screen};
 
 use super::ApproverSession;
 use crate::error::{Error, Result};
@@ -30,17 +30,19 @@ impl ApproverSession {
         overseen.ok_or_else(|| Error::not_found("agent", name))
     }
 
-    /// The bound tools that a passport lets its agent call.
+    /// The bound tools that a passport lets its agent call or delegate.
     pub fn tools_of(&self, agent: &Standing<'_>) -> Vec<&str> {
         let held = |id: &String| agent.passport.capabilities().any(|held| held == id);
-        let tools = self.active.tools().iter().filter(|(tool, _)| agent.passport.admits(tool));
-        let tools = tools.filter(|(_, policy)| policy.capabilities().iter().any(held));
+        let tools = self.active.tools().iter().filter(|(tool, policy)| {
+            let is_own = agent.passport.admits(tool) && policy.capabilities().iter().any(held);
+            is_own || agent.passport.is_delegable(tool)
+        });
         tools.map(|(tool, _)| tool.as_str()).collect()
     }
 
     /// The budgets that an agent has drawn on most recently, under today's policy and passport.
     pub async fn budgets(&self, agent: &str) -> Result<Vec<BudgetUsage>> {
-        let standing = Standing { status: Status::Active, ..self.agent(agent)? };
+        self.agent(agent)?;
         let (key, now) = (self.gate.store.lookup_key().await?, self.now());
         let mut reader = self.gate.store.reader().await?;
         let calls = reservations::recent_calls(reader.db(), agent).await?;
@@ -53,23 +55,18 @@ impl ApproverSession {
             else {
                 continue;
             };
-            let (tool, DecisionPlaintext { facts, caller, .. }) = (&decided.subject.tool, shown);
-            let (passport, policy) =
-                (Some(standing), self.active.tools().get(tool).map(|it| &**it));
-            let input = Input {
-                tool,
-                args: shown.decided_args(),
-                facts,
-                caller,
-                passport,
-                policy,
-                type_error: None,
-                now,
-            };
+            // What was spent stays spent while an agent is stopped, and after a task has expired.
+            let caller = Caller { expires_at: None, ..shown.decided_caller().clone() };
+            let (tool, args) = (&decided.subject.tool, shown.decided_args());
+            let mut input = self.active.input(tool, &caller, args, &shown.facts, now);
+            input
+                .passport
+                .iter_mut()
+                .chain(&mut input.parents)
+                .for_each(|it| it.status = Status::Active);
             let Ok(screened) = screen(&input) else { continue };
-            let usage =
-                reservations::total_usage(reader.db(), &key, screened.charges(), now).await?;
-            for budget in screened.budgets(tool, &usage) {
+            let usage = reservations::total_usage(reader.db(), &key, screened.charges()).await?;
+            for budget in screened.budgets(agent, &usage) {
                 if !budget.used.is_zero() && budgets.iter().all(|known| known.key != budget.key) {
                     budgets.push(budget);
                 }

@@ -1,10 +1,12 @@
-//! What came before a request: the agent's own version of an edit, and identical calls.
+//! What came before a request: the agent's own version of an edit, identical calls, and where its
+//! values came from.
 
 use permitslip_core::{DecisionPlaintext, Request, Time};
 
 use super::ApproverSession;
 use crate::error::Result;
 use crate::query::CallView;
+use crate::query::trace::Trace;
 use crate::store::{calls, request_lists};
 
 /// Another call with the same tool and arguments.
@@ -68,6 +70,12 @@ impl ApproverSession {
         similar.sort_by_key(|it| std::cmp::Reverse(it.time));
         similar.truncate(limit);
         Ok(similar)
+    }
+
+    /// Where the values came from that the request's session could not account for.
+    pub async fn trace(&self, request: &Request) -> Result<Vec<Trace>> {
+        let Some(shown) = &request.shown else { return Ok(Vec::new()) };
+        self.gate.records().trace(request.entry, &request.decision, shown).await
     }
 
     /// The call as the agent made it, if this request holds an approver's edit.

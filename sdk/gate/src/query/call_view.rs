@@ -45,7 +45,7 @@ impl CallView {
         let (state, earlier_requests) = State::replay(records.iter().map(Record::parts));
         let decision = records.iter().find_map(|it| it.entry.body.decision());
         let tool = decision.map_or("", |it| &it.subject.tool);
-        let caller = records.iter().find_map(Record::plaintext).map(|it| &it.caller);
+        let caller = records.iter().rev().find_map(Record::plaintext).map(|it| it.decided_caller());
         let may_use = caller.is_none_or(|caller| db.active.may_use(caller, tool, now));
         let status = state.status(tool, may_use, db.active.authority(), now);
         let detail = |index| records.iter().find(|it| it.entry.index == index)?.detail.as_ref();

@@ -1,13 +1,17 @@
 //! Deciding past calls again under a draft policy. Nothing is recorded.
 
-use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::collections::VecDeque;
+use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
 use permitslip_core::{
-    Args, Body, Charge, Decided, Decimal, Decision, DecisionPlaintext, Digest, Input, Record,
-    Standing, Status, Time, Usage, Verdict, screen,
+    Args, Body, Charge, Decided, Decision, DecisionPlaintext, Input, PassportSeen, Record,
+    Standing, Status, Time, Verdict, screen,
 };
 
+use super::diff_sessions::Sessions;
+use crate::author::Totals;
+use crate::calendar;
 use crate::config::PolicyFile;
 use crate::error::Result;
 use crate::store::{Active, Store, entries};
@@ -21,13 +25,17 @@ pub struct Diff<'a> {
     /// How many read a counter that was not kept at the time. Its total is then the sum over the
     /// earlier calls of this walk that the draft does not deny.
     pub estimated: u64,
+    /// How many asked what the user said, in a session whose words were not kept. They escalate.
+    pub unheard: u64,
     store: &'a Store,
     draft: &'a PolicyFile,
     active: Arc<Active>,
     since: Time,
     from: u64,
     page: VecDeque<Record>,
-    totals: HashMap<Digest, BTreeMap<i64, Decimal>>,
+    totals: Totals,
+    /// Only if the draft reads memory.
+    sessions: Option<Sessions>,
 }
 
 /// A call that the draft decides otherwise.
@@ -56,98 +64,122 @@ impl<'a> Diff<'a> {
             decided: 0,
             erased: 0,
             estimated: 0,
+            unheard: 0,
             store,
             draft,
             active: store.active().await?,
             since,
             from: 0,
             page: VecDeque::new(),
-            totals: HashMap::new(),
+            totals: Totals::default(),
+            sessions: draft
+                .tools
+                .values()
+                .any(|it| it.topics().next().is_some())
+                .then(Sessions::default),
         })
     }
 
     /// The next call that would get another verdict or code, or run with other arguments.
     pub async fn next(&mut self) -> Result<Option<Difference>> {
         while let Some(record) = self.next_record().await? {
-            let (time, Some(was)) = (record.entry.time, record.entry.body.decision()) else {
-                continue;
-            };
-            // The gate's own refusals, such as a `once_per` conflict, are no policy's.
-            if permitslip_audit::is_refused_by_gate(&record.entry.body) {
-                continue;
+            let difference = self.compare(&record);
+            if let Some(sessions) = &mut self.sessions {
+                sessions.follow(&record, self.draft);
             }
-            let verdict = was.verdict.unwrap_or(match was.code.as_str() {
-                "oap.allowed" => Verdict::Allow,
-                "oap.approval_required" => Verdict::Escalate,
-                _ => Verdict::Deny,
-            });
-            let Some(shown) = record.plaintext() else {
-                self.erased += 1;
-                continue;
-            };
-            let draft = self.decide(was, shown, time);
-            self.decided += 1;
-            let masked = shown.asked.as_ref().map(|_| &shown.args);
-            let only_observed = matches!(&record.entry.body, Body::Permit(it) if it.not_enforced);
-            let same_args = only_observed
-                || draft.verdict == Verdict::Deny
-                || draft.redacted.as_ref().filter(|it| **it != *asked(shown)) == masked;
-            if draft.code != was.code || !same_args {
-                let (was, shown) = (was.clone(), shown.clone());
-                return Ok(Some(Difference { time, was, verdict, shown, draft }));
+            if difference.is_some() {
+                return Ok(difference);
             }
         }
         Ok(None)
     }
 
+    /// Memory comes from every entry, also from those before the first call that is compared.
     async fn next_record(&mut self) -> Result<Option<Record>> {
         if self.page.is_empty() {
-            self.page =
-                entries::first_decisions(self.store.reader().await?.db(), self.from, self.since)
-                    .await?
-                    .into();
+            let mut reader = self.store.reader().await?;
+            self.page = match self.sessions {
+                Some(_) => entries::page(reader.db(), self.from, 64).await?.into(),
+                None => entries::first_decisions(reader.db(), self.from, self.since).await?.into(),
+            };
         }
         Ok(self.page.pop_front().inspect(|record| self.from = record.entry.index + 1))
     }
 
+    fn compare(&mut self, record: &Record) -> Option<Difference> {
+        let (time, body) = (record.entry.time, &record.entry.body);
+        let was = body.decision()?;
+        if let Some(sessions) = &mut self.sessions {
+            sessions.hear(record);
+            let Entry::Vacant(first) = sessions.decided.entry(was.subject.call) else {
+                return None;
+            };
+            first.insert(false);
+        }
+        // The gate's own refusals, such as a `once_per` conflict, are no policy's.
+        if time < self.since || permitslip_audit::is_refused_by_gate(body) {
+            return None;
+        }
+        let Some(shown) = record.plaintext() else {
+            self.erased += 1;
+            return None;
+        };
+        let draft = self.decide(was, shown, time);
+        self.decided += 1;
+        if let Some(sessions) = &mut self.sessions {
+            sessions.decided.insert(was.subject.call, draft.verdict == Verdict::Deny);
+        }
+        let masked = shown.asked.as_ref().map(|_| &shown.args);
+        let same_args = matches!(body, Body::Permit(it) if it.not_enforced)
+            || draft.verdict == Verdict::Deny
+            || draft.redacted.as_ref().filter(|it| **it != *asked(shown)) == masked;
+        (draft.code != was.code || !same_args).then(|| {
+            let (verdict, was, shown) = (was.verdict_or_implied(), was.clone(), shown.clone());
+            Difference { time, was, verdict, shown, draft }
+        })
+    }
+
     fn decide(&mut self, was: &Decided, shown: &DecisionPlaintext, now: Time) -> Decision {
-        let (draft, active, agent) = (self.draft, self.active.clone(), &shown.caller.agent);
-        let issued = active.authority().passports().get(agent).is_some_and(|it| !it.from_file);
-        let issued = active.standing(agent).filter(|_| issued).map(|it| it.passport.get());
-        let status = was.passport.map_or(Status::Active, |seen| seen.status);
-        let passport = draft.passports.get(agent).or(issued);
+        let (draft, active, caller) = (self.draft, self.active.clone(), shown.decided_caller());
+        let standing = |agent: &str, seen: Option<&PassportSeen>| {
+            let is_issued =
+                active.authority().passports().get(agent).is_some_and(|it| !it.from_file);
+            let issued = active.standing(agent).filter(|_| is_issued).map(|it| it.passport.get());
+            let status = seen.map_or(Status::Active, |seen| seen.status);
+            Some(Standing { status, ..Standing::assumed(draft.passports.get(agent).or(issued)?) })
+        };
+        let parents = caller.distinct_parents().enumerate();
+        let policy = draft.tools.get(&was.subject.tool).map(Arc::as_ref);
         let input = Input {
             tool: &was.subject.tool,
             args: asked(shown),
             facts: &shown.facts,
-            caller: &shown.caller,
-            passport: passport.map(|passport| Standing { status, ..Standing::assumed(passport) }),
-            policy: draft.tools.get(&was.subject.tool).map(Arc::as_ref),
+            caller,
+            passport: standing(&caller.agent, was.passport.as_ref()),
+            parents: parents.filter_map(|(at, name)| standing(name, was.parents.get(at))).collect(),
+            policy,
             type_error: shown.context.type_error.as_deref(),
-            now,
+            now: calendar::local_time(policy, now),
         };
-        let screened = match screen(&input) {
+        let mut screened = match screen(&input) {
             Ok(screened) => screened,
             Err(denial) => return denial,
         };
-        let mut usage: Usage = shown.context.usage.clone();
-        let unkept = screened.charges().iter().filter(|it| !usage.0.contains_key(&it.name));
-        let unkept: Vec<_> = unkept.collect();
+        if let (Some(sessions), Some(id)) = (&self.sessions, shown.session(was)) {
+            let (answers, is_unheard) = sessions.answer(id, shown, &screened.questions(), now);
+            self.unheard += u64::from(is_unheard);
+            screened.recall(answers);
+        }
+        let mut usage = shown.context.usage.clone();
+        let is_unkept = |it: &&Charge| !usage.0.contains_key(&*it.usage_name());
+        let unkept: Vec<_> = screened.charges().iter().filter(is_unkept).cloned().collect();
         self.estimated += u64::from(!unkept.is_empty());
-        usage.0.extend(unkept.iter().map(|charge| (charge.name.clone(), self.total(charge, now))));
+        usage.0.extend(self.totals.usage(&unkept).0);
         let decision = screened.decide(&usage);
-        for charge in unkept.iter().filter(|_| decision.verdict != Verdict::Deny) {
-            let buckets = self.totals.entry(charge.key).or_default();
-            let total = buckets.entry(charge.window.bucket(now)).or_default();
-            *total = total.saturating_add(charge.amount);
+        if decision.verdict != Verdict::Deny {
+            self.totals.add(&unkept);
         }
         decision
-    }
-
-    fn total(&mut self, charge: &Charge, now: Time) -> Decimal {
-        let Some(buckets) = self.totals.get_mut(&charge.key) else { return Decimal::ZERO };
-        *buckets = buckets.split_off(&charge.window.first_bucket(now));
-        buckets.values().copied().fold(Decimal::ZERO, Decimal::saturating_add)
     }
 }
 

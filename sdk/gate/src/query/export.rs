@@ -182,7 +182,8 @@ impl Parties {
         {
             lines.extend(documents::text(db.again(), hash).await?.map(Line::Policy));
         }
-        for hash in decisions().filter_map(|it| Some(it.passport?.hash)).collect::<BTreeSet<_>>() {
+        let passports = decisions().flat_map(|it| it.passport.iter().chain(&it.parents));
+        for hash in passports.map(|it| it.hash).collect::<BTreeSet<_>>() {
             let text = documents::text(db.again(), hash).await?.unwrap_or_default();
             parties.agents.insert(Passport::parse(&text).map_err(Error::damaged)?.agent().into());
             lines.push(Line::Passport(text));

@@ -3,10 +3,13 @@
 mod call_view;
 pub(crate) mod checkpoints;
 pub(crate) mod diff;
+mod diff_sessions;
+mod explain;
 pub(crate) mod export;
 pub(crate) mod health;
 pub(crate) mod listing;
 pub(crate) mod policy_history;
+pub(crate) mod trace;
 
 use std::ops::Range;
 use std::path::Path;
@@ -14,7 +17,8 @@ use std::sync::Arc;
 
 pub use call_view::CallView;
 use permitslip_core::{
-    CallId, CallStatus, Checkpoint, Digest, Head, Record, Request, RequestId, Time, merkle,
+    CallId, CallStatus, Checkpoint, Decided, Decision, DecisionPlaintext, Digest, Head, Record,
+    Request, RequestId, RuleTrace, Time, merkle,
 };
 use permitslip_protocol as protocol;
 
@@ -23,6 +27,7 @@ use self::export::Texts;
 use self::health::Health;
 use self::listing::{Filter, Listed};
 use self::policy_history::{EarlierPolicy, PolicyVersion};
+use self::trace::Trace;
 use crate::config::PolicyFile;
 use crate::error::{Error, InputError, Result};
 use crate::keys::file::write_new;
@@ -53,6 +58,22 @@ impl Records<'_> {
     /// One request. If its deadline has passed it reads as expired, even before that is recorded.
     pub async fn request(self, id: RequestId) -> Result<Request> {
         Ok(requests::by_id(self.0.reader().await?.db(), id).await?.seen_at(self.0.now()))
+    }
+
+    /// Where the values came from that the session could not account for, in the decision at the
+    /// index `entry`.
+    pub async fn trace(
+        self,
+        entry: u64,
+        decided: &Decided,
+        shown: &DecisionPlaintext,
+    ) -> Result<Vec<Trace>> {
+        trace::of(self.0, entry, decided, shown).await
+    }
+
+    /// A call's latest decision, and each rule with the values that it saw. Masked values stay masked.
+    pub async fn explain(self, call: CallId) -> Result<(Decision, Vec<RuleTrace>)> {
+        explain::recorded(self.0, call).await
     }
 
     /// Up to `limit` requests that wait for votes, oldest first, from the one that follows `after`.

@@ -5,9 +5,11 @@ use permitslip_core::{
 };
 
 use super::check_latest;
+use crate::calls::session;
 use crate::calls::transition::LoadedCall;
 use crate::error::Result;
 use crate::outbox::notices;
+use crate::store::memory::Session;
 use crate::store::{Store, Tx, reservations};
 
 pub(crate) async fn amend(
@@ -34,8 +36,12 @@ async fn replace(tx: &mut Tx, id: RequestId, args: &str, editor: &str) -> Result
         caller: shown.caller.clone(),
     };
     let active = tx.active.clone();
-    let input = active.input(&call, edit.args(), &shown.facts, tx.now);
-    let screened = screen(&input);
+    let input = active.input(&call.tool, shown.decided_caller(), edit.args(), &shown.facts, tx.now);
+    let mut screened = screen(&input);
+    if let (Ok(screened), Some(id)) = (&mut screened, shown.session(&old.decision)) {
+        let session = Session::new(id, tx.lookup_key().await?);
+        screened.recall(session::answer(tx, &session, &screened.questions(), &[]).await?);
+    }
     let usage = match &screened {
         Ok(screened) => reservations::usage(tx, &loaded.row, screened.charges()).await?,
         Err(_) => Usage::default(),

@@ -4,14 +4,15 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use permitslip_core::{
-    ApiKey, Args, Authority, Body, Call, Caller, Digest, Fault, Input, Passport, PassportRef,
-    PublicKey, Record, Role, Standing, Time, ToolPolicy, VerifiedPassport,
+    ApiKey, Args, Authority, Body, Caller, Digest, Fault, Input, Passport, PassportRef, PublicKey,
+    Record, Role, Standing, Time, ToolPolicy, Topic, VerifiedPassport,
 };
 
 use super::db::Conn;
 use super::head::Changes;
 use super::passport_index::{IndexRef, PassportIndex};
 use super::{StoreHead, documents, entries};
+use crate::calendar;
 use crate::error::{Error, Result};
 
 /// What the gate decides with at one moment.
@@ -25,8 +26,18 @@ pub struct Active {
     pub(super) only_agent: Option<String>,
     authority: Authority,
     tools: BTreeMap<String, Arc<ToolPolicy>>,
+    /// What all tools together do with sessions.
+    pub(crate) memory: MemoryUse,
     /// Each passport, as checked against the current registry keys.
     passports: HashMap<String, Arc<Result<VerifiedPassport, Passport>>>,
+}
+
+/// A deployment keeps, and pays for, only the memory that its policy uses.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct MemoryUse {
+    pub is_read: bool,
+    pub reads_said: bool,
+    pub vouches: bool,
 }
 
 impl Active {
@@ -39,6 +50,7 @@ impl Active {
             only_agent,
             authority,
             tools: BTreeMap::new(),
+            memory: MemoryUse::default(),
             passports: HashMap::new(),
         }
     }
@@ -62,11 +74,14 @@ impl Active {
 
     /// Whether some call of this tool could run for `caller`: nothing before its arguments denies it.
     pub fn may_use(&self, caller: &Caller, tool: &str, now: Time) -> bool {
-        let (args, passport) = (&Args::empty(), self.standing(&caller.agent));
-        let policy = self.tools.get(tool).map(|it| &**it);
-        let input =
-            Input { tool, args, facts: args, caller, passport, policy, type_error: None, now };
-        input.reaches_rules(&self.authority)
+        let none = Args::empty();
+        self.input(tool, caller, &none, &none, now).reaches_rules(&self.authority)
+    }
+
+    /// Whether the caller's agent or one of its parents is suspended or revoked.
+    pub fn is_stopped(&self, caller: &Caller) -> bool {
+        let none = Args::empty();
+        self.input("", caller, &none, &none, Time(0)).is_stopped(&self.authority)
     }
 
     /// The name of the argument in which an agent gives its own reasons for calling a tool.
@@ -90,18 +105,28 @@ impl Active {
         Digest::labelled("permitslip/api-key/1", secret)
     }
 
-    /// What a decision on `call` reads, were it to run with `args`.
+    /// What a decision on a call reads.
     pub(crate) fn input<'a>(
         &'a self,
-        call: &'a Call,
+        tool: &'a str,
+        caller: &'a Caller,
         args: &'a Args,
         facts: &'a Args,
         now: Time,
     ) -> Input<'a> {
-        let Call { tool, caller, .. } = call;
-        let (passport, policy) =
-            (self.standing(&caller.agent), self.tools.get(tool).map(|it| &**it));
-        Input { tool, args, facts, caller, passport, policy, type_error: None, now }
+        let policy = self.tools.get(tool).map(|it| &**it);
+        let parents = caller.distinct_parents().take(Caller::MAX_PARENTS);
+        Input {
+            tool,
+            args,
+            facts,
+            caller,
+            passport: self.standing(&caller.agent),
+            parents: parents.filter_map(|parent| self.standing(parent)).collect(),
+            policy,
+            type_error: None,
+            now: calendar::local_time(policy, now),
+        }
     }
 
     pub(crate) fn is_empty(&self) -> bool {
@@ -181,10 +206,16 @@ impl Active {
         let texts = documents::read_all(db, new.iter().map(|(_, hash)| **hash).collect()).await?;
         for (name, &hash) in new {
             let policy = texts.get(&hash).and_then(|text| ToolPolicy::parse(text).ok());
-            let policy = policy.filter(|policy| policy.hash() == hash);
+            let policy = policy.filter(|it| it.hash() == hash && calendar::knows_zone_of(it));
             let policy = policy.unwrap_or_else(|| ToolPolicy::unreadable(hash));
             self.tools.insert(name.clone(), Arc::new(policy));
         }
+        let topics = || self.tools.values().flat_map(|policy| policy.topics());
+        self.memory = MemoryUse {
+            is_read: topics().next().is_some(),
+            reads_said: topics().any(|topic| *topic == Topic::Said),
+            vouches: self.tools.values().any(|policy| policy.vouches()),
+        };
         Ok(())
     }
 

@@ -26,6 +26,8 @@ pub(crate) struct CallRow {
     pub id: CallId,
     pub progress: CallProgress,
     pub reservations: Reservations,
+    /// The keyed hash of its session. It is written with a new row, and never read back.
+    pub session: Option<String>,
     pub(super) identity: Digest,
     /// Gone once the call's texts are erased.
     pub(super) salt: Option<Salt>,
@@ -130,6 +132,7 @@ impl CallRow {
             id,
             progress: from_json(&progress)?,
             reservations: from_json(&reservations)?,
+            session: None,
             identity: parsed(&identity)?,
             salt,
             duplicate_hash: duplicate_hash.as_deref().map(parsed).transpose()?,
@@ -151,6 +154,7 @@ impl CallRow {
             Cell::Text(self.duplicate_hash.map(|hash| hash.to_string())),
             Cell::Text(args_hash.filter(|_| self.progress.request.is_none())),
             Cell::number(time.0),
+            Cell::Text(self.session.clone()),
         ]
     }
 }
@@ -201,6 +205,7 @@ pub(crate) async fn look_up(
         id: CallId::of(&salt),
         progress: CallProgress::default(),
         reservations: Reservations::default(),
+        session: None,
         identity,
         salt: Some(salt),
         duplicate_hash: Some(duplicate_hash),
@@ -222,7 +227,8 @@ pub(crate) fn save(tx: &mut Tx, row: &CallRow) {
 
 /// Drops the salt, and the hashes that could confirm a guess.
 pub(crate) async fn erase(tx: &mut Tx, id: CallId) -> Result<()> {
-    let sql = "UPDATE calls SET salt = NULL, duplicate_hash = NULL, args_hash = NULL WHERE id = $1";
+    let sql = "UPDATE calls SET salt = NULL, duplicate_hash = NULL, args_hash = NULL, session = NULL \
+               WHERE id = $1";
     Sql::new(sql).bind(id.to_string()).queue(tx);
     tx.calls = CallCache::default();
     Ok(())

@@ -78,6 +78,36 @@ pub(crate) async fn of_call_at(db: Db<'_>, call: CallId, index: u64) -> Result<R
     }
 }
 
+/// The query for the permits of these calls that vouch.
+pub(super) fn vouching_permits(calls: &[CallId]) -> Option<Sql> {
+    let sql = r#"SELECT idx, text, sig, detail FROM entries WHERE text LIKE '%"vouches":true%' AND call_id IN"#;
+    (!calls.is_empty()).then(|| Sql::new(sql).list(calls.iter().map(CallId::to_string)))
+}
+
+/// [`of_call_at`] for a permit, which may have been read along with the lock.
+pub(crate) async fn permit(tx: &mut Tx, call: CallId, index: u64) -> Result<Record> {
+    let row = tx.permits.extract_if(.., |row| row.0 == index as i64).next();
+    match row.map(|row| StoredEntry::read(row)?.verify(&tx.active)).transpose()? {
+        Some(record) if record.entry.body.call() == Some(call) => Ok(record),
+        _ => of_call_at(tx.db(), call, index).await,
+    }
+}
+
+/// The first reports among these entries of a session whose text may hold `part`, which is made of
+/// ASCII letters and digits.
+pub(crate) async fn reports_with(
+    db: Db<'_>,
+    session: &str,
+    indexes: Range<u64>,
+    part: &str,
+) -> Result<Vec<Record>> {
+    let sql = "SELECT idx, text, sig, detail FROM calls JOIN entries ON call_id = id \
+               WHERE session = $1 AND kind = 'outcome' AND idx >= $2 AND idx < $3 AND detail LIKE $4 \
+               ORDER BY idx LIMIT 8";
+    let query = Sql::new(sql).bind(session).bind(indexes.start as i64).bind(indexes.end as i64);
+    verified(query.bind(format!("%{part}%")).all(db.conn).await?, db.active)
+}
+
 pub(crate) async fn of_call(db: Db<'_>, call: CallId) -> Result<Vec<Record>> {
     Ok(of_calls(db, &[call], "").await?.remove(&call).unwrap_or_default())
 }
@@ -274,6 +304,7 @@ pub(crate) async fn hashes(db: Db<'_>, spans: Vec<Range<u64>>) -> Result<Vec<Dig
 
 /// Drops the texts beside a call's entries, and says how many entries had some.
 pub(crate) async fn erase(tx: &mut Tx, call: CallId) -> Result<u64> {
+    tx.permits.clear();
     let sql =
         "UPDATE entries SET detail = NULL WHERE call_id = $1 AND detail IS NOT NULL RETURNING idx";
     Ok(Sql::new(sql).bind(call.to_string()).all::<i64>(tx.writing()).await?.len() as u64)

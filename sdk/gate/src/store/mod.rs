@@ -18,6 +18,7 @@ pub(crate) mod hourly_counts;
 #[cfg_attr(not(feature = "inbox"), expect(dead_code))]
 pub(crate) mod inbox_secrets;
 pub(crate) mod lookup_keys;
+pub(crate) mod memory;
 mod notifier;
 pub(crate) mod outbox;
 mod passport_index;

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use permitslip_core::{CallId, Charge, Decimal, Digest, OncePerKey, Reservation, Time, Usage};
+use permitslip_core::{CallId, Charge, Decimal, Digest, OncePerKey, Reservation, Usage};
 use serde::{Deserialize, Serialize};
 
 use super::calls::CallRow;
@@ -74,13 +74,8 @@ impl Claim {
 }
 
 impl Needs {
-    pub fn new(
-        key: &LookupKey,
-        charges: &[Charge],
-        once_per: Option<OncePerKey>,
-        now: Time,
-    ) -> Self {
-        let counters = charges.iter().map(|it| (key.hide(it.key), it.window.first_bucket(now)));
+    pub fn new(key: &LookupKey, charges: &[Charge], once_per: Option<OncePerKey>) -> Self {
+        let counters = charges.iter().map(|it| (key.hide(it.key), it.first_bucket));
         Self { counters: counters.collect(), claim: once_per.map(|it| key.hide(it.key)) }
     }
 }
@@ -157,11 +152,10 @@ impl ReservationCache {
         key: &LookupKey,
         charges: &[Charge],
         own: &Reservations,
-        now: Time,
     ) -> Result<Usage> {
         let mut usage = Usage::default();
         for charge in charges {
-            let (counter, first) = (key.hide(charge.key), charge.window.first_bucket(now));
+            let (counter, first) = (key.hide(charge.key), charge.first_bucket);
             self.read(conn, counter, first).await?;
             let buckets = self.totals.range((counter, first)..=(counter, i64::MAX));
             let mut total =
@@ -172,7 +166,7 @@ impl ReservationCache {
                     total = total.saturating_sub(parsed(&share.amount)?);
                 }
             }
-            usage.0.insert(charge.name.clone(), total);
+            usage.0.insert(charge.usage_name().into(), total);
         }
         Ok(usage)
     }
@@ -206,7 +200,7 @@ impl ReservationCache {
 /// What other calls hold of each budget that `row` would draw on.
 pub(crate) async fn usage(tx: &mut Tx, row: &CallRow, charges: &[Charge]) -> Result<Usage> {
     let key = tx.lookup_key().await?;
-    tx.reservations.usage(&mut tx.conn, &key, charges, &row.reservations, tx.now).await
+    tx.reservations.usage(&mut tx.conn, &key, charges, &row.reservations).await
 }
 
 /// What all calls hold of these budgets.
@@ -215,9 +209,8 @@ pub(crate) async fn total_usage(
     db: super::Db<'_>,
     key: &LookupKey,
     charges: &[Charge],
-    now: Time,
 ) -> Result<Usage> {
-    ReservationCache::default().usage(db.conn, key, charges, &Reservations::default(), now).await
+    ReservationCache::default().usage(db.conn, key, charges, &Reservations::default()).await
 }
 
 /// For each of the budgets that an agent has drawn on most recently, a call that drew on it.
@@ -274,16 +267,13 @@ async fn take(
         if held.contains(&counter) {
             continue;
         }
-        let share = Share {
-            counter,
-            bucket: charge.window.bucket(tx.now),
-            amount: charge.amount.to_string(),
-        };
+        let share = Share { counter, bucket: charge.bucket, amount: charge.amount.to_string() };
         // Once for each bucket is enough to find the budget again, and spares most calls a write.
         if tx.reservations.add(&mut tx.conn, &share, Decimal::ONE).await? && charge.is_budget() {
             let sql = "INSERT INTO agent_budgets VALUES ($1, $2, $3, $4) \
-                       ON CONFLICT (counter) DO UPDATE SET call_id = $3, time = $4";
-            let query = Sql::new(sql).bind(counter.to_string()).bind(agent);
+                       ON CONFLICT (counter) DO UPDATE SET agent = $2, call_id = $3, time = $4";
+            let query = Sql::new(sql).bind(counter.to_string());
+            let query = query.bind(charge.parent.as_deref().unwrap_or(agent));
             tx.conn.queue([query.bind(row.id.to_string()).bind(tx.now.0)]);
         }
         row.reservations.shares.push(share);

@@ -47,8 +47,8 @@ CREATE TABLE IF NOT EXISTS lookup_keys (
 
 -- `progress` is what the call's entries add up to; `state` and `due` repeat parts of it for queries.
 -- `due` is set while an attempt has not reported. `duplicate_hash` covers the run, tool, arguments
--- and caller, and `args_hash` the tool and arguments of a call that needed no approval. Erasure
--- clears both, and the salt.
+-- and caller, and `args_hash` the tool and arguments of a call that needed no approval. `session`
+-- is a keyed hash, kept while a policy reads memory. Erasure clears all three, and the salt.
 CREATE TABLE IF NOT EXISTS calls (
     identity TEXT PRIMARY KEY,
     id TEXT NOT NULL UNIQUE,
@@ -59,8 +59,10 @@ CREATE TABLE IF NOT EXISTS calls (
     reservations TEXT NOT NULL,
     duplicate_hash TEXT,
     args_hash TEXT,
-    time BIGINT NOT NULL
+    time BIGINT NOT NULL,
+    session TEXT
 );
+CREATE INDEX IF NOT EXISTS calls_of_session ON calls (session) WHERE session IS NOT NULL;
 CREATE INDEX IF NOT EXISTS calls_by_args ON calls (args_hash, time) WHERE args_hash IS NOT NULL;
 CREATE INDEX IF NOT EXISTS unreported_calls ON calls (duplicate_hash) WHERE due IS NOT NULL;
 
@@ -140,6 +142,30 @@ CREATE TABLE IF NOT EXISTS agent_budgets (
 );
 CREATE INDEX IF NOT EXISTS budgets_of_agent ON agent_budgets (agent, time);
 CREATE INDEX IF NOT EXISTS budgets_by_call ON agent_budgets (call_id);
+
+-- What sessions remember, by keyed hash. `entry` is where a row came from, `number` when it ends, and
+-- `tag` authenticates both. A row with a `call_id` is erased with that call, and leaves its `topic`
+-- incomplete.
+CREATE TABLE IF NOT EXISTS memory (
+    hash TEXT PRIMARY KEY,
+    entry BIGINT NOT NULL,
+    number BIGINT NOT NULL,
+    tag TEXT NOT NULL,
+    call_id TEXT,
+    topic TEXT
+);
+CREATE INDEX IF NOT EXISTS memory_of_call ON memory (call_id) WHERE call_id IS NOT NULL;
+
+-- The users' messages as JSON strings, in which values of several words are looked for.
+CREATE TABLE IF NOT EXISTS said (
+    session TEXT NOT NULL,
+    entry BIGINT NOT NULL,
+    text TEXT NOT NULL,
+    tag TEXT NOT NULL,
+    call_id TEXT NOT NULL
+);
+CREATE INDEX IF NOT EXISTS said_in_session ON said (session);
+CREATE INDEX IF NOT EXISTS said_with_call ON said (call_id);
 
 -- Messages that are yet to be delivered. `due` is 0 for one to send at once, by any clock.
 CREATE TABLE IF NOT EXISTS outbox (

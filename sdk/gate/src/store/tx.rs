@@ -6,6 +6,7 @@ use permitslip_core::{Body, CallId, Change, Detail, SignedEntry, Time, json};
 
 use super::calls::CallCache;
 use super::db::{Cell, Conn, Row, Sql};
+use super::memory::MemoryCache;
 use super::passport_index::PassportIndex;
 use super::reservations::ReservationCache;
 use super::watchdog::Watchdog;
@@ -29,6 +30,9 @@ pub(crate) struct Tx {
     pub(super) conn: Conn,
     pub(super) calls: CallCache,
     pub(super) reservations: ReservationCache,
+    pub(super) memory: MemoryCache,
+    /// The permits that vouch, of the calls that report in this transaction.
+    pub(super) permits: Vec<entries::Row>,
     pub(super) head: StoreHead,
     /// Whether the present job has changed anything.
     pub(super) wrote: bool,
@@ -58,6 +62,8 @@ impl Tx {
             conn,
             calls: CallCache::default(),
             reservations: ReservationCache::default(),
+            memory: MemoryCache::default(),
+            permits: Vec::new(),
             stored_head: head.clone(),
             head,
             wrote: false,

@@ -4,13 +4,14 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use futures::future::BoxFuture;
+use permitslip_core::CallId;
 use tokio::sync::{mpsc, oneshot};
 
 use super::calls::{self, Key};
-use super::db::{Conn, Sql};
+use super::db::{Conn, FromRow, Sql};
 use super::reservations::{Needs, Reading};
 use super::watchdog::Watchdog;
-use super::{LatestAuthority, Location, OutboxNotifier, Tx, format, head};
+use super::{LatestAuthority, Location, OutboxNotifier, Tx, entries, format, head, memory};
 use crate::clock::Clock;
 use crate::error::{Error, Result};
 use crate::keys::Keyring;
@@ -29,6 +30,9 @@ pub(super) struct Writer {
 pub(crate) struct Reads {
     pub call: Option<Key>,
     pub reservations: Needs,
+    pub memory: memory::Needs,
+    /// A call whose permit is needed if it vouches.
+    pub permit_of: Option<CallId>,
 }
 
 /// Erases a job's types, so that one queue holds all kinds.
@@ -185,6 +189,12 @@ impl Task {
         let reading = Reading::of(reads.iter().map(|it| &it.reservations));
         let mut queries = vec![format::lock(&self.location), Sql::new(head::SELECT)];
         queries.extend(calls::query(&calls, self.clock.now()));
+        let reporting: Vec<_> = reads.iter().filter_map(|it| it.permit_of).collect();
+        queries.extend(entries::vouching_permits(&reporting));
+        let remembered = memory::Needs::of_all(reads.iter().map(|it| &it.memory));
+        let memory_queries = remembered.queries();
+        let memory_answers = memory_queries.len();
+        queries.extend(memory_queries);
         queries.extend(reading.queries());
         let known = self.latest.get();
         conn.queue([Sql::new(self.location.dialect().begin)]);
@@ -198,6 +208,10 @@ impl Task {
         if !calls.is_empty() {
             _ = tx.calls.learn(calls, answers.next().unwrap_or_default());
         }
+        if !reporting.is_empty() {
+            tx.permits = answers.next().into_iter().flatten().flat_map(FromRow::from_row).collect();
+        }
+        _ = tx.memory.learn(remembered, answers.by_ref().take(memory_answers).collect());
         _ = tx.reservations.learn(reading, answers.collect());
         Ok(tx)
     }

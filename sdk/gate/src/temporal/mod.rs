@@ -45,6 +45,9 @@ impl Task {
             &dispatch.args,
             dispatch.caller,
         );
+        input.derived_session = dispatch.session;
+        input.said = dispatch.said;
+        input.said_is_cut = dispatch.said_is_cut;
         input.token = dispatch.token;
         input.provider_id = dispatch.provider_id;
         input.occurrence = Some(dispatch.occurrence);

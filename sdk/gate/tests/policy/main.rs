@@ -29,7 +29,8 @@ fn with_input<T>(file: &PolicyFile, tool: &str, args: &str, test: impl FnOnce(In
         passport: Some(Standing::assumed(passport)),
         policy: file.tools.get(tool).map(AsRef::as_ref),
         type_error: None,
-        now: "2030-01-01T12:00:00Z".parse::<Time>().unwrap(),
+        parents: Vec::new(),
+        now: "2030-01-01T12:00:00Z".parse::<Time>().unwrap().into(),
     })
 }
 

@@ -1,5 +1,6 @@
 //! A call as a program sends it. Its arguments reach the gate as the very text that was sent.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use permitslip_core::{Args, Caller, Door};
@@ -21,6 +22,12 @@ pub(super) struct Call {
     agent: String,
     user: Option<String>,
     session: Option<String>,
+    #[serde(default)]
+    said: Vec<String>,
+    #[serde(default)]
+    parents: Vec<String>,
+    tools: Option<BTreeSet<String>>,
+    expires_at: Option<String>,
     run: String,
     step: String,
     tool: String,
@@ -50,11 +57,17 @@ impl Call {
         if self.lease_seconds.is_some_and(|it| !(1.0..=MAX_LEASE).contains(&it)) {
             return Err(Problem::malformed(format!("`lease_seconds` is 1 to {MAX_LEASE}")));
         }
-        holder.speaks_for(&self.agent)?;
+        let expires_at = self.expires_at.as_deref().map(str::parse).transpose();
+        let expires_at = expires_at.map_err(|_| {
+            Problem::malformed("`expires_at` is a time with its offset, as in RFC 3339")
+        })?;
+        self.parents.iter().chain([&self.agent]).try_for_each(|agent| holder.speaks_for(agent))?;
         let run = endpoint.run(&format!("{OWNER}{}", self.agent), &self.run);
-        let caller = Caller { agent: self.agent, session: self.session, user: self.user };
+        let Self { agent, parents, session, tools, user, .. } = self;
+        let caller = Caller { agent, expires_at, parents, session, tools, user };
         let mut input = AuthorizeInput::new(run, &self.step, &self.tool, &self.args.0, caller)
             .through(Door::Http);
+        input.said = self.said;
         input.provider_id = self.provider_id;
         input.idempotent = self.idempotent;
         input.lease = self.lease_seconds.map_or(input.lease, Duration::from_secs_f64);

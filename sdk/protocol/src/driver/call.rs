@@ -32,6 +32,12 @@ pub struct CallStart {
     pub dispatch: Dispatch,
     /// The size of that dispatch as the SDK writes it, in bytes.
     pub size: usize,
+    /// The workflow's session.
+    #[serde(default)]
+    pub session: Option<String>,
+    /// All of the user's messages. Neither these nor the session count towards `size`.
+    #[serde(default)]
+    pub said: Vec<String>,
     /// The retry policy and timeouts in its options.
     pub schedule: Schedule,
     /// The task queue of the worker with the gate.
@@ -48,6 +54,7 @@ pub struct CallStart {
 pub struct CallDriver {
     dispatch: Dispatch,
     size: usize,
+    said: Vec<String>,
     retries: Retries,
     gate_queue: String,
     current_run_id: String,
@@ -96,9 +103,14 @@ enum Then {
 impl CallDriver {
     /// A call that has not started.
     pub fn new(start: CallStart) -> Self {
-        let CallStart { dispatch, size, schedule, gate_queue, current_run_id } = start;
+        let CallStart { dispatch, size, session, mut said, schedule, gate_queue, current_run_id } =
+            start;
+        if !dispatch.caller.parents.is_empty() {
+            said.clear();
+        }
+        let dispatch = Dispatch { session, ..dispatch };
         let retries = Retries::new(schedule);
-        Self { dispatch, size, retries, gate_queue, current_run_id, state: State::Idle }
+        Self { dispatch, size, said, retries, gate_queue, current_run_id, state: State::Idle }
     }
 
     /// Takes the answer to the last command, and gives the next command.
@@ -108,6 +120,7 @@ impl CallDriver {
         status: WorkflowStatus,
         run: &mut RunState,
     ) -> CallCommand {
+        self.update_words(&event, run);
         let mut then = self.transition(event, status);
         loop {
             then = match then {
@@ -121,6 +134,27 @@ impl CallDriver {
                 }
             }
         }
+    }
+
+    /// Puts the messages that the gate does not have yet into the dispatch. Parallel calls all carry
+    /// them, since any of those may be decided first.
+    fn update_words(&mut self, event: &CallEvent, run: &mut RunState) {
+        let Dispatch { caller, said, said_is_cut, .. } = &mut self.dispatch;
+        match event {
+            // The gate records the words with a decision, and these answers come without one.
+            CallEvent::Dispatched(Dispatched::Frozen { .. }) => {}
+            CallEvent::Dispatched(Dispatched::Ended(Outcome::Refused(why)))
+                if why.code == Refusal::TOO_MANY_DENIALS => {}
+            CallEvent::Dispatched(_) => run.set_delivered(caller, said),
+            _ => {}
+        }
+        self.said.retain(|message| !run.has_delivered(caller, message));
+        let mut room = MAX_PAYLOAD.saturating_sub(self.size);
+        let fits = |it: &&String| {
+            room.checked_sub(json::text_of(it).len() + 1).map(|left| room = left).is_some()
+        };
+        *said = self.said.iter().filter(fits).cloned().collect();
+        *said_is_cut = said.len() < self.said.len();
     }
 
     fn transition(&mut self, event: CallEvent, status: WorkflowStatus) -> Then {
@@ -242,7 +276,8 @@ impl CallDriver {
                 CallCommand::Finish { input, summary: self.summary("record") }
             }
             Activity::Settle { reason } => {
-                let input = Settle { dispatch: self.dispatch.clone(), reason: reason.clone() };
+                let dispatch = Dispatch { said: Vec::new(), ..self.dispatch.clone() };
+                let input = Settle { dispatch, reason: reason.clone() };
                 CallCommand::Settle { input, summary: self.summary("settle") }
             }
         };
@@ -275,7 +310,11 @@ impl CallDriver {
             // The header holds the arguments a second time.
             Activity::Existing(permit) if permit.args_differ_from_input => 2 * self.size,
             Activity::Finish(report) => json::text_of(&report.finish).len(),
-            Activity::Dispatch | Activity::Existing(_) | Activity::Settle { .. } => self.size,
+            Activity::Dispatch => {
+                self.size
+                    + self.dispatch.said.iter().map(|it| json::text_of(it).len()).sum::<usize>()
+            }
+            Activity::Existing(_) | Activity::Settle { .. } => self.size,
         }
     }
 

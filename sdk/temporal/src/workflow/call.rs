@@ -22,6 +22,7 @@ pub struct ToolCall {
     tool: String,
     args: Result<String, String>,
     provider_id: Option<String>,
+    said: Vec<String>,
     options: ActivityOptions,
     /// The options are an existing activity's, whose task queue need not have a gate.
     is_activity: bool,
@@ -35,7 +36,7 @@ impl ToolCall {
     pub fn new(tool: impl Into<String>, args: impl Into<String>) -> Self {
         let (tool, args) = (tool.into(), Ok(args.into()));
         let options = ActivityOptions::start_to_close_timeout(Self::TIMEOUT);
-        Self { tool, args, provider_id: None, options, is_activity: false }
+        Self { tool, args, provider_id: None, said: Vec::new(), options, is_activity: false }
     }
 
     /// A call whose arguments are a typed value.
@@ -61,6 +62,13 @@ impl ToolCall {
         Self { provider_id: Some(id.into()), ..self }
     }
 
+    /// Gives the user's own messages, which rules read with `said`. Give all of the conversation's:
+    /// each travels to the gate once. Never give a tool's result or another agent's text.
+    #[must_use]
+    pub fn said(self, messages: impl IntoIterator<Item: Into<String>>) -> Self {
+        Self { said: messages.into_iter().map(Into::into).collect(), ..self }
+    }
+
     /// Sets the timeouts, retry policy, heartbeat, cancellation token and task queue. The timeouts
     /// do not count the wait for approval. The activity id and cancellation type are the gate's own.
     #[must_use]
@@ -76,7 +84,7 @@ impl ToolCall {
 ///
 /// The workflow's worker needs [`Tools`](crate::Tools) or the [`interceptor`](crate::interceptor).
 pub async fn call<W>(ctx: &WorkflowContext<W>, caller: &Caller, call: ToolCall) -> Outcome {
-    let ToolCall { tool, args, provider_id, mut options, is_activity } = call;
+    let ToolCall { tool, args, provider_id, said, mut options, is_activity } = call;
     let args = match args {
         Ok(args) => args,
         Err(cause) => {
@@ -91,7 +99,7 @@ pub async fn call<W>(ctx: &WorkflowContext<W>, caller: &Caller, call: ToolCall) 
     options.summary.get_or_insert_with(|| label(&tool).into());
     let timeouts = &options.close_timeouts;
     let run = run_state(ctx).await;
-    let number = run.borrow_mut().number_call(&tool, &args, caller);
+    let number = run.state.borrow_mut().number_call(&tool, &args, caller);
     let dispatch = Dispatch {
         run_id: ctx.info().raw().original_execution_run_id.clone(),
         step: number.step.to_string(),
@@ -102,6 +110,9 @@ pub async fn call<W>(ctx: &WorkflowContext<W>, caller: &Caller, call: ToolCall) 
         provider_id,
         token: None,
         timeout: timeouts.start_to_close().or(timeouts.schedule_to_close()).filter(|_| is_activity),
+        session: None,
+        said: Vec::new(),
+        said_is_cut: false,
     };
     let gate_options = if is_activity {
         ActivityOptions::with_start_to_close_timeout(ToolCall::TIMEOUT)
@@ -112,7 +123,7 @@ pub async fn call<W>(ctx: &WorkflowContext<W>, caller: &Caller, call: ToolCall) 
     } else {
         options.clone()
     };
-    CallRunner { ctx, options, gate_options, cancellation }.run(dispatch, &run).await
+    CallRunner { ctx, options, gate_options, cancellation }.run(dispatch, said, &run).await
 }
 
 /// The listed tools of the workflow's worker that `caller` may use today, to hand to a model.

@@ -1,13 +1,10 @@
 //! Carries out the commands of a [`CallDriver`].
 
-use std::cell::RefCell;
 use std::time::Duration;
 
 use futures::FutureExt;
 use permitslip_core::{Outcome, json};
-use permitslip_protocol::driver::{
-    CallCommand, CallDriver, CallEvent, CallStart, RunState, Schedule,
-};
+use permitslip_protocol::driver::{CallCommand, CallDriver, CallEvent, CallStart, Schedule};
 use permitslip_protocol::{Advanced, Dispatch, Waiting};
 use temporalio_sdk::workflows::select;
 use temporalio_sdk::{
@@ -16,6 +13,7 @@ use temporalio_sdk::{
     WorkflowIdReusePolicy,
 };
 
+use super::interceptor::Run;
 use super::{Approval, bookkeeping, existing, status, timer};
 use crate::failure::cause;
 use crate::worker::Activities;
@@ -30,13 +28,13 @@ pub(super) struct CallRunner<'a, W> {
 }
 
 impl<W> CallRunner<'_, W> {
-    pub async fn run(&self, dispatch: Dispatch, run: &RefCell<RunState>) -> Outcome {
+    pub async fn run(&self, dispatch: Dispatch, said: Vec<String>, run: &Run) -> Outcome {
         let ctx = self.ctx;
-        let mut driver = CallDriver::new(self.start(dispatch));
+        let mut driver = CallDriver::new(self.start(dispatch, said, run));
         let mut event = CallEvent::Started;
         loop {
             let command =
-                driver.next(event, status(ctx, &self.cancellation), &mut run.borrow_mut());
+                driver.next(event, status(ctx, &self.cancellation), &mut run.state.borrow_mut());
             event = match command {
                 CallCommand::Dispatch(input) => {
                     let options = self.gate_options.clone();
@@ -78,7 +76,7 @@ impl<W> CallRunner<'_, W> {
         }
     }
 
-    fn start(&self, dispatch: Dispatch) -> CallStart {
+    fn start(&self, dispatch: Dispatch, said: Vec<String>, run: &Run) -> CallStart {
         let policy = self.options.retry_policy.clone().unwrap_or_default();
         let schedule = Schedule {
             initial_interval: policy.initial_interval(),
@@ -93,6 +91,8 @@ impl<W> CallRunner<'_, W> {
         CallStart {
             size: json::text_of(&dispatch).len(),
             dispatch,
+            session: Some(run.session.clone()),
+            said,
             schedule,
             gate_queue: gate_queue.into(),
             current_run_id: self.ctx.run_id().into(),

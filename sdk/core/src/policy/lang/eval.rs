@@ -1,20 +1,14 @@
 //! Evaluates an expression against one call.
 
 use std::borrow::Cow;
-use std::cell::Cell;
 
 use rust_decimal::Decimal;
 use serde_json::{Map, Value};
 
 use super::functions::Given;
 use super::tree::{Comparison, Expr, Fold, Kind, Node, Operator, Root};
-use super::{Fault, Val};
-use crate::policy::limits::Limits;
+use super::{Fault, NoValue, Val, World};
 use crate::policy::matchers::{Index, Matcher};
-use crate::{Caller, Passport, Time, Usage};
-
-/// The work that one decision may do. A step is one node, one list item or 16 bytes of text.
-const MAX_STEPS: usize = 5_000_000;
 
 /// What it costs to compile one glob of a list that comes with the call.
 const GLOB_STEPS: usize = 200;
@@ -22,49 +16,21 @@ const GLOB_STEPS: usize = 200;
 /// What it costs to copy an object, however small.
 const OBJECT_STEPS: usize = 8;
 
-/// All that rules can read.
-pub(crate) struct World<'a> {
-    pub args: &'a Value,
-    pub facts: &'a Value,
-    pub context: &'a Value,
-    pub caller: &'a Caller,
-    pub passport: &'a Passport,
-    pub capability: &'a Value,
-    pub limits: &'a Limits<'a>,
-    pub usage: &'a Usage,
-    pub now: Time,
-    pub steps: Cell<usize>,
-}
-
 /// A place in an expression: the world, and the items of the folds around it.
 #[derive(Clone, Copy)]
 pub(crate) struct Scope<'a> {
     pub world: &'a World<'a>,
-    item: Option<(&'a Value, &'a Scope<'a>)>,
-}
-
-impl<'a> World<'a> {
-    pub(crate) fn scope(&'a self) -> Scope<'a> {
-        Scope { world: self, item: None }
-    }
-
-    pub(super) fn spend(&self, steps: usize) -> Result<(), Fault> {
-        self.steps.set(self.steps.get().saturating_add(steps));
-        if self.steps.get() > MAX_STEPS {
-            return Err(format!("the decision passes its limit of {MAX_STEPS} steps"));
-        }
-        Ok(())
-    }
-
-    /// The index of a list that outlives the call: a literal's, or one of the passport's.
-    pub(super) fn index(&self, items: &[Value], own: Option<&'a Index>) -> Option<&'a Index> {
-        own.or_else(|| self.passport.indexes().get(items))
-    }
+    pub(super) item: Option<(&'a Value, &'a Scope<'a>)>,
 }
 
 impl<'a> Scope<'a> {
+    /// The same place, inside a fold that has come to `item`.
+    pub(crate) fn with_item(&'a self, item: &'a Value) -> Self {
+        Self { item: Some((item, self)), ..*self }
+    }
+
     /// The value of `expr`, which may be absent.
-    pub(crate) fn value(self, expr: &'a Expr) -> Result<Val<'a>, Fault> {
+    pub(crate) fn value(self, expr: &'a Expr) -> Result<Val<'a>, NoValue> {
         self.world.spend(1)?;
         Ok(match &expr.node {
             Node::Number(number) => Val::Number(*number),
@@ -108,6 +74,7 @@ impl<'a> Scope<'a> {
                 }
                 other => return Err(mismatch(text, &other, Kind::Text)),
             },
+            Node::Recall(topic, value) => self.recall(topic, value.as_deref())?.into(),
             Node::Call(function, parts) => {
                 let mut values = [Val::Absent, Val::Absent];
                 for ((value, part), kind) in values.iter_mut().zip(parts).zip(function.takes) {
@@ -120,14 +87,14 @@ impl<'a> Scope<'a> {
         })
     }
 
-    pub(crate) fn truth(self, expr: &'a Expr) -> Result<bool, Fault> {
+    pub(crate) fn truth(self, expr: &'a Expr) -> Result<bool, NoValue> {
         match self.value(expr)? {
             Val::Bool(truth) => Ok(truth),
             other => Err(mismatch(expr, &other, Kind::Bool)),
         }
     }
 
-    pub(crate) fn number(self, expr: &'a Expr) -> Result<Decimal, Fault> {
+    pub(crate) fn number(self, expr: &'a Expr) -> Result<Decimal, NoValue> {
         match self.value(expr)? {
             Val::Number(number) => Ok(number),
             other => Err(mismatch(expr, &other, Kind::Number)),
@@ -135,26 +102,26 @@ impl<'a> Scope<'a> {
     }
 
     /// The value of `expr`, which must be present, as JSON.
-    pub(crate) fn json(self, expr: &'a Expr) -> Result<Value, Fault> {
-        self.weighed(expr, Kind::Any)?.json()
+    pub(crate) fn json(self, expr: &'a Expr) -> Result<Value, NoValue> {
+        Ok(self.weighed(expr, Kind::Any)?.json()?)
     }
 
     /// A present value of `kind`, paid for by its size, since the caller will go through it.
-    fn weighed(self, expr: &'a Expr, kind: Kind) -> Result<Val<'a>, Fault> {
+    pub(super) fn weighed(self, expr: &'a Expr, kind: Kind) -> Result<Val<'a>, NoValue> {
         let value = self.of_kind(expr, kind)?;
-        self.pay_for(&value).map(|()| value)
+        Ok(self.pay_for(&value).map(|()| value)?)
     }
 
     /// The same, for a caller that does not go through a list that has an index.
-    fn indexed(self, expr: &'a Expr, kind: Kind) -> Result<Val<'a>, Fault> {
+    fn indexed(self, expr: &'a Expr, kind: Kind) -> Result<Val<'a>, NoValue> {
         let value = self.of_kind(expr, kind)?;
         match &value {
             Val::List(items, own) if self.world.index(items, *own).is_some() => Ok(value),
-            _ => self.pay_for(&value).map(|()| value),
+            _ => Ok(self.pay_for(&value).map(|()| value)?),
         }
     }
 
-    fn of_kind(self, expr: &'a Expr, kind: Kind) -> Result<Val<'a>, Fault> {
+    fn of_kind(self, expr: &'a Expr, kind: Kind) -> Result<Val<'a>, NoValue> {
         let value = self.value(expr)?;
         match value.kind() {
             Some(found) if found.fits(kind) => Ok(value),
@@ -176,9 +143,9 @@ impl<'a> Scope<'a> {
             Root::Args => Val::of(self.world.args),
             Root::Facts => Val::of(self.world.facts),
             Root::Context => Val::of(self.world.context),
-            Root::Passport => Ok(Val::Object(self.world.passport.document())),
+            Root::Passport => Ok(Val::Object(self.world.passport()?.document())),
             Root::Capability => Val::maybe(Some(self.world.capability).filter(|it| it.is_object())),
-            Root::Now => Ok(Val::Number(Decimal::new(self.world.now.0, 3))),
+            Root::Now => Ok(Val::Number(Decimal::new(self.world.now.utc.0, 3))),
             Root::Caller | Root::Limits | Root::Usage => {
                 Err(format!("`{}` is read one field at a time", expr.text()))
             }
@@ -186,7 +153,7 @@ impl<'a> Scope<'a> {
     }
 
     /// A field of what is missing is missing too, so one guard covers a whole path.
-    fn member(self, [whole, key]: &'a [Expr; 2]) -> Result<Val<'a>, Fault> {
+    fn member(self, [whole, key]: &'a [Expr; 2]) -> Result<Val<'a>, NoValue> {
         let name = match self.value(key)? {
             Val::Text(name) => name,
             Val::Number(position) => return self.item_at(whole, position),
@@ -194,47 +161,45 @@ impl<'a> Scope<'a> {
             other => return Err(mismatch(key, &other, Kind::Text)),
         };
         self.world.spend(name.len() / 16)?;
-        let World { caller, limits, usage, .. } = self.world;
+        let World { caller, limits, usage, parent, .. } = self.world;
         match whole.node {
-            Node::Root(Root::Limits) => Val::maybe(limits.get(&name)),
-            Node::Root(Root::Usage) => {
-                Ok(Val::Number(usage.0.get(&*name).copied().unwrap_or_default()))
-            }
+            Node::Root(Root::Limits) => Ok(Val::maybe(limits.get(&name))?),
+            Node::Root(Root::Usage) => Ok(Val::Number(usage.get(&name, *parent))),
             Node::Root(Root::Caller) => {
                 let field = match &*name {
-                    "agent" => Some(&caller.agent),
-                    "session" => caller.session.as_ref(),
-                    "user" => caller.user.as_ref(),
+                    "agent" => Some(parent.unwrap_or(&caller.agent)),
+                    "session" => caller.session.as_deref(),
+                    "user" => caller.user.as_deref(),
                     _ => None,
                 };
                 Ok(field.map_or(Val::Absent, |text| Val::Text(text.into())))
             }
             _ => match self.value(whole)? {
-                Val::Object(members) => Val::maybe(members.get(&*name)),
+                Val::Object(members) => Ok(Val::maybe(members.get(&*name))?),
                 Val::Absent => Ok(Val::Absent),
                 other => Err(mismatch(whole, &other, Kind::Object)),
             },
         }
     }
 
-    fn item_at(self, list: &'a Expr, position: Decimal) -> Result<Val<'a>, Fault> {
+    fn item_at(self, list: &'a Expr, position: Decimal) -> Result<Val<'a>, NoValue> {
         let whole = usize::try_from(position).ok().filter(|_| position.is_integer());
         let position = whole.ok_or("a position in a list is a whole number from 0")?;
         match self.value(list)? {
-            Val::List(Cow::Borrowed(items), _) => Val::maybe(items.get(position)),
-            Val::List(Cow::Owned(items), _) => Val::maybe(items.get(position))?.detached(),
+            Val::List(Cow::Borrowed(items), _) => Ok(Val::maybe(items.get(position))?),
+            Val::List(Cow::Owned(items), _) => Ok(Val::maybe(items.get(position))?.detached()?),
             Val::Absent => Ok(Val::Absent),
             other => Err(mismatch(list, &other, Kind::List)),
         }
     }
 
     /// If the names disagreed, the tool might act on the one that was not checked.
-    fn either(self, options: &'a [Expr], whole: &Expr) -> Result<Val<'a>, Fault> {
+    fn either(self, options: &'a [Expr], whole: &Expr) -> Result<Val<'a>, NoValue> {
         options.iter().try_fold(Val::Absent, |found, option| match (found, self.value(option)?) {
             (Val::Absent, value) | (value, Val::Absent) => Ok(value),
             (found, value) => match self.pay_for(&value).map(|()| found.equals(&value))? {
                 Some(true) => Ok(found),
-                _ => Err(format!("the fields of `{}` disagree", whole.text())),
+                _ => Err(format!("the fields of `{}` disagree", whole.text()).into()),
             },
         })
     }
@@ -244,7 +209,7 @@ impl<'a> Scope<'a> {
         matcher: Matcher,
         [text, list]: &'a [Expr; 2],
         whole: &Expr,
-    ) -> Result<bool, Fault> {
+    ) -> Result<bool, NoValue> {
         let found = match (self.weighed(text, Kind::Text)?, self.indexed(list, Kind::List)?) {
             (Val::Text(text), Val::List(items, own)) => match self.world.index(&items, own) {
                 Some(index) => index.test(matcher, &items).and_then(|test| test(&text)),
@@ -255,12 +220,12 @@ impl<'a> Scope<'a> {
             },
             _ => Err("text and a list are needed".into()),
         };
-        found.map_err(|fault| format!("in `{}`, {fault}", whole.text()))
+        found.map_err(|fault| format!("in `{}`, {fault}", whole.text()).into())
     }
 
-    fn compare(self, comparison: Comparison, pair: &'a [Expr; 2]) -> Result<bool, Fault> {
+    fn compare(self, comparison: Comparison, pair: &'a [Expr; 2]) -> Result<bool, NoValue> {
         let [left, right] = pair;
-        let order = || Ok::<_, Fault>(self.number(left)?.cmp(&self.number(right)?));
+        let order = || Ok::<_, NoValue>(self.number(left)?.cmp(&self.number(right)?));
         Ok(match comparison {
             Comparison::Equal => self.equal(left, right)?,
             Comparison::Unequal => !self.equal(left, right)?,
@@ -273,12 +238,12 @@ impl<'a> Scope<'a> {
         })
     }
 
-    fn equal(self, left: &'a Expr, right: &'a Expr) -> Result<bool, Fault> {
+    fn equal(self, left: &'a Expr, right: &'a Expr) -> Result<bool, NoValue> {
         let (a, b) = (self.weighed(left, Kind::Any)?, self.weighed(right, Kind::Any)?);
         a.equals(&b).ok_or_else(|| mismatch(left, &a, b.kind().unwrap_or(Kind::Any)))
     }
 
-    fn among(self, item: &'a Expr, list: &'a Expr) -> Result<bool, Fault> {
+    fn among(self, item: &'a Expr, list: &'a Expr) -> Result<bool, NoValue> {
         let value = self.weighed(item, Kind::Any)?;
         let (items, own) = match self.indexed(list, Kind::List)? {
             Val::List(items, own) => (items, own),
@@ -295,33 +260,52 @@ impl<'a> Scope<'a> {
             let entry = Val::of(entry)?;
             value.equals(&entry).ok_or_else(|| {
                 format!("`{}` and the items of `{}` differ in type", item.text(), list.text())
+                    .into()
             })
         });
         reaches(true, same)
     }
 
-    fn fold(self, fold: Fold, [list, body]: &'a [Expr; 2]) -> Result<Val<'a>, Fault> {
+    fn fold(self, fold: Fold, [list, body]: &'a [Expr; 2]) -> Result<Val<'a>, NoValue> {
         let items = match self.value(list)? {
             Val::List(items, _) => items,
             other => return Err(mismatch(list, &other, Kind::List)),
         };
-        let mut scopes = items.iter().map(|item| Scope { item: Some((item, &self)), ..self });
+        let mut scopes = items.iter().map(|item| self.with_item(item));
         Ok(match fold {
             Fold::Any => reaches(true, scopes.map(|scope| scope.truth(body)))?.into(),
             Fold::All => (!reaches(false, scopes.map(|scope| scope.truth(body)))?).into(),
             Fold::Sum => Val::Number(scopes.try_fold(Decimal::ZERO, |total, scope| {
-                compute(Operator::Add, total, scope.number(body)?, body)
+                Ok::<_, NoValue>(compute(Operator::Add, total, scope.number(body)?, body)?)
             })?),
+            Fold::Map => {
+                let values = scopes.map(|scope| {
+                    let value = scope.value(body)?;
+                    Ok(scope.pay_for(&value).and_then(|()| value.json())?)
+                });
+                let present = values.filter(|value| *value != Ok(Value::Null));
+                Val::List(present.collect::<Result<Vec<_>, NoValue>>()?.into(), None)
+            }
         })
     }
 }
 
-/// Whether one of `truths` is `wanted`. It stops there, or at a fault before it.
+/// Whether one of `truths` is `wanted`. It stops there, or at a fault before it. What is forgotten
+/// matters only if no other part settles the answer.
 fn reaches(
     wanted: bool,
-    mut truths: impl Iterator<Item = Result<bool, Fault>>,
-) -> Result<bool, Fault> {
-    Ok(truths.find(|truth| *truth != Ok(!wanted)).transpose()?.is_some())
+    truths: impl Iterator<Item = Result<bool, NoValue>>,
+) -> Result<bool, NoValue> {
+    let mut otherwise = Ok(false);
+    for truth in truths {
+        match truth {
+            Ok(truth) if truth == wanted => return Ok(true),
+            Ok(_) => {}
+            Err(NoValue::Forgotten) => otherwise = Err(NoValue::Forgotten),
+            Err(fault) => return Err(fault),
+        }
+    }
+    otherwise
 }
 
 fn compute(operator: Operator, a: Decimal, b: Decimal, expr: &Expr) -> Result<Decimal, Fault> {
@@ -347,13 +331,13 @@ fn weight_of_members(members: &Map<String, Value>) -> usize {
     members.iter().fold(OBJECT_STEPS, |sum, (key, it)| sum + key.len() / 16 + weight(it))
 }
 
-fn mismatch(expr: &Expr, found: &Val, needed: Kind) -> Fault {
+fn mismatch(expr: &Expr, found: &Val, needed: Kind) -> NoValue {
     let text = match &expr.node {
         Node::Alias(inner) if found.kind().is_none() => inner.text(),
         _ => expr.text(),
     };
-    match found.kind() {
+    NoValue::Fault(match found.kind() {
         None => format!("`{text}` is missing"),
         Some(kind) => format!("`{text}` is {}, where {} is needed", kind.name(), needed.name()),
-    }
+    })
 }

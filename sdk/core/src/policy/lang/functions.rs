@@ -9,12 +9,14 @@ use serde_json::{Map, Value};
 use super::Kind::{self, Any, Bool, List, Number, Object, Text};
 use super::{Fault, Val, World};
 use crate::policy::matchers::host::Target;
+use crate::policy::matchers::links::links;
 use crate::policy::matchers::shell::{Line, quote};
 use crate::policy::matchers::{Index, command, server};
 use crate::{Assurance, Time, json, normal_path};
 
 /// What is written like a function but has a syntax or an order of evaluation of its own.
-pub(super) const FORMS: [&str; 7] = ["all", "any", "either", "has", "if", "matches", "sum"];
+pub(super) const FORMS: [&str; 11] =
+    ["all", "any", "either", "has", "if", "labelled", "map", "matches", "said", "sum", "vouched"];
 
 #[derive(Debug)]
 pub(crate) struct Function {
@@ -39,14 +41,14 @@ const fn function(name: &'static str, takes: &'static [Kind], gives: Kind, run: 
 pub(super) static FUNCTIONS: &[Function] = &[
     function("abs", &[Number], Number, |it| Ok(Val::Number(it.number()?.abs()))),
     function("assured", &[Text], Bool, |it| {
-        Ok((it.world.passport.assurance() >= it.text(0)?.parse::<Assurance>()?).into())
+        Ok((it.world.passport()?.assurance() >= it.text(0)?.parse::<Assurance>()?).into())
     }),
     function("bytes", &[Any], Number, |it| match &it.values[0] {
         Val::Text(text) => Ok(text.len().into()),
         other => Ok(json::canonical(&other.json()?).len().into()),
     }),
     function("capable", &[Text], Bool, |it| {
-        Ok(it.world.passport.capability(it.text(0)?).is_some().into())
+        Ok(it.world.passport()?.capability(it.text(0)?).is_some().into())
     }),
     function("ceil", &[Number], Number, |it| Ok(Val::Number(it.number()?.ceil()))),
     function("command_dangerous", &[Text], Bool, |it| {
@@ -63,6 +65,7 @@ pub(super) static FUNCTIONS: &[Function] = &[
     function("ends_with", &[Text, Text], Bool, |it| Ok(it.text(0)?.ends_with(it.text(1)?).into())),
     function("entry", &[Text, List], Any, entry),
     function("host", &[Text], Text, |it| Ok(Target::parse(it.text(0)?)?.host.into())),
+    function("hour", &[], Number, |it| Ok(Val::Number(it.world.now.hour().into()))),
     function("is_url", &[Text], Bool, |it| Ok(Target::of_url(it.text(0)?).is_ok().into())),
     function("keys", &[Object], List, keys),
     function("len", &[Any], Number, |it| match &it.values[0] {
@@ -70,6 +73,12 @@ pub(super) static FUNCTIONS: &[Function] = &[
         Val::List(items, _) => Ok(items.len().into()),
         Val::Object(members) => Ok(members.len().into()),
         _ => Err("only text, a list or an object has a length".into()),
+    }),
+    function("links", &[Text], List, |it| {
+        let found: Vec<_> = links(it.text(0)?).into_iter().map(Value::from).collect();
+        it.world
+            .spend(found.iter().filter_map(Value::as_str).map(|link| 1 + link.len() / 16).sum())?;
+        Ok(Val::List(found.into(), None))
     }),
     function("lower", &[Text], Text, |it| Ok(it.text(0)?.to_lowercase().into())),
     function("normal_path", &[Text], Text, |it| Ok(normal_path(it.text(0)?)?.into())),
@@ -88,10 +97,19 @@ pub(super) static FUNCTIONS: &[Function] = &[
         Ok(Val::Number(Decimal::new(time.0, 3)))
     }),
     function("trim", &[Text], Text, |it| Ok(it.text(0)?.trim().to_owned().into())),
+    function("weekday", &[], Number, |it| Ok(Val::Number(it.world.now.weekday().into()))),
     function("words", &[Text], Number, |it| Ok(it.text(0)?.split_whitespace().count().into())),
 ];
 
 impl Function {
+    pub(crate) fn reads_passport(&self) -> bool {
+        matches!(self.name, "assured" | "capable")
+    }
+
+    pub(crate) fn reads_calendar(&self) -> bool {
+        matches!(self.name, "hour" | "weekday")
+    }
+
     /// Whether a long list costs it no more than a short one, given the list's index.
     pub(super) fn looks_up(&self) -> bool {
         matches!(self.name, "entry" | "len")

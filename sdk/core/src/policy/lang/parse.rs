@@ -12,8 +12,8 @@ use super::functions::{FORMS, FUNCTIONS};
 use super::lex::{Token, tokens};
 use super::pattern::Pattern;
 use super::tree::{Comparison, Expr, Fold, Kind, Node, Operator, Root};
-use crate::did_you_mean;
 use crate::policy::matchers::Matcher;
+use crate::{Topic, did_you_mean};
 
 const MAX_BYTES: usize = 1 << 16;
 const MAX_NESTING: usize = 24;
@@ -27,6 +27,15 @@ type Parsed<T = Expr> = Result<T, SyntaxError>;
 
 /// Parses `source`, which must be able to give `kind`.
 pub(crate) fn parse(source: &str, kind: Kind, aliases: &Names) -> Parsed {
+    parse_with(source, kind, aliases, Vec::new())
+}
+
+/// Parses an expression in which `result` is a tool's result, as if a fold around it gave that.
+pub(crate) fn parse_with_result(source: &str) -> Parsed {
+    parse_with(source, Kind::Any, &Names::new(), vec!["result"])
+}
+
+fn parse_with<'a>(source: &'a str, kind: Kind, aliases: &'a Names, items: Vec<&'a str>) -> Parsed {
     if source.len() > MAX_BYTES {
         return Err(SyntaxError::new(
             0..0,
@@ -34,7 +43,7 @@ pub(crate) fn parse(source: &str, kind: Kind, aliases: &Names) -> Parsed {
         ));
     }
     let (tokens, source) = (tokens(source)?, source.into());
-    let mut parser = Parser { source, tokens, next: 0, aliases, items: Vec::new(), nesting: 0 };
+    let mut parser = Parser { source, tokens, next: 0, aliases, items, nesting: 0 };
     let expr = parser.expression()?;
     if *parser.peek() != Token::End {
         return Err(parser.expected("an operator, or the end"));
@@ -206,6 +215,19 @@ impl<'a> Parser<'a> {
             "any" => self.fold(Fold::Any)?,
             "all" => self.fold(Fold::All)?,
             "sum" => self.fold(Fold::Sum)?,
+            "map" => self.fold(Fold::Map)?,
+            "said" => {
+                let [value] = self.list(")")?.try_into().map_err(|_| arity(1))?;
+                Node::Recall(Topic::Said, Some(value.into()))
+            }
+            "vouched" => {
+                let [kind, value] = self.list(")")?.try_into().map_err(|_| arity(2))?;
+                Node::Recall(Topic::Vouched(quoted(&kind, "kind")?.into()), Some(value.into()))
+            }
+            "labelled" => {
+                let [label] = self.list(")")?.try_into().map_err(|_| arity(1))?;
+                Node::Recall(Topic::Labelled(quoted(&label, "label")?.into()), None)
+            }
             "if" => Node::If(self.list(")")?.try_into().map_err(|_| arity(3))?),
             "has" => {
                 let [inner] = self.list(")")?.try_into().map_err(|_| arity(1))?;
@@ -214,9 +236,7 @@ impl<'a> Parser<'a> {
             "matches" => {
                 let [text, pattern] = self.list(")")?.try_into().map_err(|_| arity(2))?;
                 let bad = |message| SyntaxError::new(pattern.span.clone(), message);
-                let literal =
-                    pattern.literal().ok_or_else(|| bad("write the pattern in quotes".into()))?;
-                Node::Matches(text.into(), Pattern::new(literal).map_err(bad)?)
+                Node::Matches(text.into(), Pattern::new(quoted(&pattern, "pattern")?).map_err(bad)?)
             }
             _ => {
                 let function =
@@ -308,13 +328,16 @@ impl<'a> Parser<'a> {
                 return Err(SyntaxError::new(span, "write `has(…)` to test for a missing value"));
             }
         }
+        check_memory(&node)?;
+        let reads_memory =
+            matches!(node, Node::Recall(..)) || node.children().iter().any(|it| it.reads_memory);
         let depth = 1 + node.children().iter().map(|child| child.depth).max().unwrap_or(0);
         let size = 1 + node.children().iter().map(|child| child.size).sum::<usize>();
         if depth > MAX_DEPTH || size > MAX_SIZE {
             let message = format!("an expression has at most {MAX_SIZE} parts, {MAX_DEPTH} deep");
             return Err(SyntaxError::new(span, message));
         }
-        Ok(Expr { node, source: Arc::clone(&self.source), span, depth, size })
+        Ok(Expr { node, source: Arc::clone(&self.source), span, depth, size, reads_memory })
     }
 
     fn peek(&self) -> &Token<'a> {
@@ -352,6 +375,25 @@ impl<'a> Parser<'a> {
     fn expected(&self, what: &str) -> SyntaxError {
         SyntaxError::new(self.span(), format!("expected {what}"))
     }
+}
+
+fn quoted<'a>(expr: &'a Expr, what: &str) -> Parsed<&'a str> {
+    let unquoted = || SyntaxError::new(expr.span.clone(), format!("write the {what} in quotes"));
+    expr.literal().ok_or_else(unquoted)
+}
+
+/// The gate looks all questions up at once, so none may depend on the answer to another.
+fn check_memory(node: &Node) -> Parsed<()> {
+    let (first, message) = match (node, node.children()) {
+        (Node::Recall(..), [value]) if value.kind() == Kind::List => {
+            (value, "this is a list; ask about each item, with `all(x in list, …)`")
+        }
+        (Node::Recall(..), [first]) | (Node::Fold(..), [first, _]) if first.reads_memory => {
+            (first, "this value cannot depend on the session's memory")
+        }
+        _ => return Ok(()),
+    };
+    Err(SyntaxError::new(first.span.clone(), message))
 }
 
 fn check(expr: &Expr, needed: Kind) -> Parsed<()> {

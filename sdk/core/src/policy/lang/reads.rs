@@ -108,10 +108,13 @@ impl Expr {
         paths.into_iter().map(|read| Read { span: span.clone(), ..read }).collect()
     }
 
-    /// The fields, limits and aliases that the expression names, apart from the items of folds.
+    /// The fields, limits, aliases and questions to memory that the expression names, apart from the items of folds.
     pub(crate) fn inputs(&self) -> Vec<&Self> {
         match &self.node {
             Node::Member(_) | Node::Alias(_) | Node::Root(_) => vec![self],
+            Node::Recall(_, value) => {
+                value.iter().flat_map(|value| value.inputs()).chain([self]).collect()
+            }
             Node::Fold(_, pair) => {
                 let outer = pair.iter().flat_map(Self::inputs);
                 outer.filter(|input| !input.has_item()).collect()

@@ -8,6 +8,7 @@ use serde_json::Value;
 
 use super::functions::Function;
 use super::pattern::Pattern;
+use crate::Topic;
 use crate::policy::matchers::{Index, Matcher};
 
 /// An expression, with the text it was read from.
@@ -19,6 +20,8 @@ pub(crate) struct Expr {
     /// Levels and nodes below this one, with aliases written out. The parser bounds both.
     pub depth: usize,
     pub size: usize,
+    /// Whether it or a node below it asks the session's memory.
+    pub reads_memory: bool,
 }
 
 #[derive(Debug)]
@@ -27,7 +30,7 @@ pub(crate) enum Node {
     Constant(Value, Box<Index>),
     List(Vec<Expr>),
     Root(Root),
-    /// The item of an enclosing `any`, `all` or `sum`; 0 is the innermost.
+    /// The item of an enclosing `any`, `all`, `sum` or `map`; 0 is the innermost.
     Item(usize),
     Alias(Arc<Expr>),
     /// `a.b` and `a[b]`.
@@ -49,6 +52,8 @@ pub(crate) enum Node {
     /// A text and a list.
     Match(Matcher, Box<[Expr; 2]>),
     Call(&'static Function, Vec<Expr>),
+    /// `said`, `vouched` or `labelled`, with the value that it asks about.
+    Recall(Topic, Option<Box<Expr>>),
 }
 
 /// Where a path starts.
@@ -90,6 +95,7 @@ pub(crate) enum Fold {
     Any,
     All,
     Sum,
+    Map,
 }
 
 /// What an expression gives or an operation needs, as far as is known at load.
@@ -113,9 +119,10 @@ impl Expr {
         match &self.node {
             Node::Number(_) | Node::Arithmetic(..) | Node::Root(Root::Now) => Kind::Number,
             Node::Fold(Fold::Sum, _) => Kind::Number,
+            Node::Fold(Fold::Map, _) => Kind::List,
             Node::Constant(Value::Bool(_), _) | Node::Fold(..) | Node::Matches(..) => Kind::Bool,
             Node::Has(_) | Node::Not(_) | Node::And(_) | Node::Or(_) => Kind::Bool,
-            Node::Compare(..) | Node::Match(..) => Kind::Bool,
+            Node::Compare(..) | Node::Match(..) | Node::Recall(..) => Kind::Bool,
             Node::Constant(Value::String(_), _) => Kind::Text,
             Node::Constant(Value::Array(_), _) | Node::List(_) => Kind::List,
             Node::Root(_) => Kind::Object,
@@ -136,6 +143,18 @@ impl Expr {
             }
             children => children.iter().flat_map(Self::bare_names).collect(),
         }
+    }
+
+    /// This node and all below it.
+    pub(crate) fn descendants(&self) -> impl Iterator<Item = &Self> {
+        let mut ahead = vec![self];
+        std::iter::from_fn(move || ahead.pop().inspect(|next| ahead.extend(next.node.children())))
+    }
+
+    /// Whether it calls `hour()` or `weekday()`.
+    pub(crate) fn reads_calendar(&self) -> bool {
+        self.descendants()
+            .any(|it| matches!(it.node, Node::Call(function, _) if function.reads_calendar()))
     }
 
     /// Whether the expression ends in `?? null`, which says that it may have no value.
@@ -165,6 +184,7 @@ impl Node {
             Self::Call(_, all) | Self::Either(all) => all,
             Self::Member(pair) | Self::Compare(_, pair) | Self::Match(_, pair) => pair.as_slice(),
             Self::Arithmetic(_, pair) | Self::Fold(_, pair) => pair.as_slice(),
+            Self::Recall(_, value) => value.as_deref().map_or(&[], std::slice::from_ref),
             Self::If(three) => three.as_slice(),
         }
     }
@@ -182,6 +202,7 @@ impl Node {
             (Self::Compare(..) | Self::Arithmetic(..) | Self::Fold(Fold::Sum, _), _) => {
                 Kind::Number
             }
+            (Self::Fold(Fold::Map, _), _) => Kind::Any,
             (Self::Fold(..), _) => Kind::Bool,
             (Self::Matches(..) | Self::Match(..), 0) => Kind::Text,
             (Self::Match(..), _) => Kind::List,

@@ -7,6 +7,7 @@ pub(crate) mod command;
 mod glob;
 pub(crate) mod host;
 mod index;
+pub(crate) mod links;
 pub(crate) mod path;
 pub(crate) mod server;
 pub(crate) mod shell;

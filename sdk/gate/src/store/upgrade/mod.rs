@@ -133,6 +133,7 @@ async fn convert_calls(tx: &mut Tx, key: &LookupKey, after: &str) -> Result<Opti
             id,
             progress: state.call,
             reservations: old.holds.keyed(key),
+            session: None,
             identity: key.hide(parsed(&identity)?),
             salt: salt.as_deref().map(parsed).transpose()?,
             duplicate_hash: duplicate_hash.parse::<Digest>().ok(),
