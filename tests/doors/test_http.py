@@ -345,3 +345,56 @@ def test_schemathesis_finds_no_fault(stage: Stage, url: str) -> None:
     subprocess.run([*command, *options, *key], cwd=stage.folder, env=os.environ | hooks, check=True)
     denials = [peers.PERMITSLIP, "--json", "ledger", "list", "--kind", "denial"]
     assert subprocess.check_output(denials, cwd=stage.folder).count(b"\n") > 20
+
+
+def test_a_session_keeps_the_words_that_a_call_brings(stage: Stage, gate: httpx.Client) -> None:
+    stage.revise("cents > 5000", "not said(cents)")
+
+    def status(step: str, cents: int, **more: object) -> str:
+        return post(gate, "authorize", call(cents, step=step, **more))["status"]
+
+    assert "no session" in post(gate, "authorize", call(81, said=["Refund 81."]))["message"]
+    assert status("2", 81, session="chat", said=["Hello", "Refund 81."]) == "run"
+    assert status("3", 81, session="chat") == "run"
+    assert status("4", 8, session="chat") == "waiting"
+    assert status("5", 81, session="another") == "waiting"
+
+
+def test_a_key_must_speak_for_each_parent_and_each_parent_must_delegate(
+    stage: Stage, gate: httpx.Client, url: str
+) -> None:
+    stage.revise("cents > 5000", "not said(cents)")
+    delegated = call(parents=["other"], session="chat", said=["Refund 100."])
+    assert post(gate, "authorize", delegated)["code"] == "permitslip.forbidden"
+    key = stage.cli("api-key", "add", "team", "--agent", AGENT, "--agent", "other")["secret"]
+    with peers.client(url, key) as team:
+        assert "`delegates_to`" in post(team, "authorize", delegated)["message"]
+        stage.revise("[agents.other]", f'[agents.other]\ndelegates_to = ["{AGENT}"]')
+        # A sub-agent's prompt is not the user's word.
+        assert post(team, "authorize", delegated | {"step": "2"})["status"] == "waiting"
+        post(team, "authorize", delegated | {"agent": "other", "parents": []})
+        answer = post(team, "authorize", delegated | {"step": "3"})
+        stage.cli("passport", "suspend", "other")
+        intent = {"permit": answer["permit"], "tool": "refund", "args": answer["args"]}
+        assert team.post("/v1/redeem", json=intent).status_code == 403
+
+
+def test_a_narrowing_denies_and_makes_no_new_call(gate: httpx.Client) -> None:
+    assert post(gate, "authorize", call(tools=[]))["code"] == "oap.unknown_capability"
+    late = call(step="2", expires_at="2020-01-01T00:00:00Z")
+    assert post(gate, "authorize", late)["code"] == "oap.passport_expired"
+    narrowed = call(step="3", tools=["refund"], expires_at="2999-01-01T00:00:00+01:00")
+    permit = post(gate, "authorize", narrowed)["permit"]
+    post(gate, "report", {"permit": permit, "outcome": "done", "result": 17})
+    again = post(gate, "authorize", narrowed | {"expires_at": "2999-02-01T00:00:00Z"})
+    assert (again["status"], again["result"]) == ("done", 17)
+
+
+@pytest.mark.parametrize(
+    "field", [{"said": "Hello"}, {"parents": "other"}, {"tools": [1]}, {"expires_at": "soon"}]
+)
+def test_a_sessions_field_of_another_type_is_refused(
+    gate: httpx.Client, field: dict[str, object]
+) -> None:
+    assert gate.post("/v1/authorize", json=call(**field)).status_code == 400
+    assert post(gate, "authorize", call())["status"] == "run"

@@ -42,6 +42,10 @@ class Pipe:
         params = f'{{"name":"{tool}","arguments":{args},"_meta":{{"progressToken":"p{id}"}}}}'
         return self.send(f'{{"jsonrpc":"2.0","id":{id},"method":"tools/call","params":{params}}}')
 
+    def call_with(self, meta: dict[str, Any], tool: str = "refund", **args: object) -> "Pipe":
+        params = {"name": tool, "arguments": args, "_meta": meta}
+        return self.send(json.dumps({"id": 1, "method": "tools/call", "params": params}))
+
     def cancel(self, id: int) -> None:
         self.send(json.dumps({"method": "notifications/cancelled", "params": {"requestId": id}}))
         assert self.send('{"id":"sync","method":"ping"}').response()["id"] == "sync"
@@ -344,6 +348,53 @@ def test_each_message_of_a_remote_server_takes_20_mebibytes(
         url = f"http://127.0.0.1:{server.server_port}"
         assert said in fails(peers.proxy(stage, "--draft", "--url", url))
         server.shutdown()
+
+
+SESSION, SAID = "permitslip/session", "permitslip/said"
+
+
+def test_a_client_gives_the_session_and_the_words_and_the_server_gets_neither(stage: Stage) -> None:
+    stage.revise("cents > 100000", "not said(cents)")
+    with Pipe(stage) as pipe:
+        assert "no session" in pipe.call_with({SAID: ["Refund 81."]}, cents=81).text()
+        pipe.call_with({SESSION: "chat", SAID: ["Refund 81."], "trace": "t"}, cents=81).text()
+        pipe.call_with({SESSION: "chat"}, cents=81).text()
+        assert "oap.policy_denied" in pipe.call_with({SESSION: "another"}, cents=81).text()
+        for meta in ({SESSION: 7}, {SESSION: "chat", SAID: "Refund 81."}):
+            assert pipe.call_with(meta, cents=81).response()["error"]["code"] == -32602
+        assert [json.loads(it)["params"]["_meta"] for it in pipe.calls()] == [{"trace": "t"}, {}]
+        assert "permitslip/" not in pipe.log.read_text()
+
+
+def test_proxies_share_a_named_session_and_no_client_can_leave_it(stage: Stage) -> None:
+    stage.revise('["refund"]', '["refund", "Write"]\n[tools.Write]\nlabels = ["written"]')
+    stage.revise("cents > 100000", "labelled('written')")
+    with Pipe(stage, "--session", "chat") as pipe:
+        pipe.call_with({}, "Write").text()
+    with Pipe(stage, "--session", "chat") as pipe:
+        assert "oap.policy_denied" in pipe.call_with({SESSION: "another"}, cents=1).text()
+    with Pipe(stage, "--session", "another") as pipe:
+        assert '"cents":1' in pipe.call_with({}, cents=1).text()
+
+
+def test_a_call_of_another_session_is_no_retry(stage: Stage) -> None:
+    with Pipe(stage, "--wait", "0s") as pipe:
+        for session in ("chat", "another", "chat"):
+            pipe.call_with({SESSION: session}, cents=9000).text()
+        assert len(stage.pending()) == 2
+
+
+def test_a_sub_agents_proxy_offers_and_runs_only_what_its_parent_allows(stage: Stage) -> None:
+    parent = '[agents.lead]\ndelegates_to = ["support"]\ndelegable_tools = ["refund"]'
+    stage.revise('["refund"]', f'["refund", "Write"]\n[tools.Write]\n{parent}')
+    with Pipe(stage, "--parent", "lead") as pipe:
+        listed = pipe.send('{"id":1,"method":"tools/list","params":{"cursor":"2"}}').response()
+        assert [tool["name"] for tool in listed["result"]["tools"]] == ["refund"]
+        assert "parent agent `lead`" in pipe.call_with({}, "Write").text()
+        assert '"cents":1' in pipe.call_with({}, cents=1).text()
+        stage.cli("passport", "suspend", "lead")
+        assert "oap.passport_suspended" in pipe.call_with({}, cents=2).text()
+    assert 'parent "led" has no' in fails(peers.proxy(stage, "--parent", "led", "--", "true"))
 
 
 def test_a_draft_is_a_policy_under_which_every_call_waits(stage: Stage) -> None:
