@@ -16,13 +16,15 @@ from stage import BINARIES, ROOT
 HERE, RECIPES, FORMATS = (f"tests/doors/test_{it}.py" for it in ("manual", "recipes", "formats"))
 DOORS, PYTHON = "tests/doors/test_pages.py", "sdk/python/tests/test_docs.py"
 AUDIT, SERVE = "sdk/cli/tests/cli/audit.rs", "sdk/cli/tests/cli/serve.rs"
+SESSIONS = "sdk/cli/tests/cli/sessions.rs"
 
 # For each page and language: how many blocks there are, and the tests that read them.
 TESTED = {
     "README": {
         "rust": (3, HERE),
         "sh": (4, HERE, RECIPES),
-        "toml": (2, RECIPES, "worker-example/tests/demo/readme.rs", "tests/install"),
+        "text": (1, "worker-example/tests/demo/readme.rs"),
+        "toml": (3, RECIPES, "worker-example/tests/demo/readme.rs", "tests/install"),
     },
     "example": {"sh": (3, HERE, RECIPES)},
     "adopting": {"rust": (4, HERE), "sh": (2, RECIPES), "toml": (1, RECIPES)},
@@ -43,6 +45,7 @@ TESTED = {
     "policies": {"text": (1, RECIPES), "toml": (3, "sdk/gate/tests/policy/docs.rs")},
     "python": {"python": (8, PYTHON), "sh": (2, PYTHON), "toml": (1, PYTHON)},
     "rules": {"text": (1, RECIPES)},
+    "sessions": {"text": (1, SESSIONS), "toml": (4, SESSIONS)},
     "stopping": {"python": (1, "tests/doors/test_stopping.py"), "rust": (1, HERE)},
     "telemetry": {"rust": (1, HERE), "sh": (1, "tests/doors/test_telemetry.py")},
     "temporal": {"rust": (2, HERE)},
@@ -111,7 +114,7 @@ def test_each_released_rust_snippet_is_quoted_from_code_that_runs(page: str) -> 
 
 def test_the_test_kits_dependency_is_the_readmes_with_a_feature_that_exists() -> None:
     kit = tomllib.loads(*blocks("testing", "toml"))["dev-dependencies"]["permitslip"]
-    crate = tomllib.loads(blocks("README", "toml")[1])["dependencies"]["permitslip"]
+    crate = tomllib.loads(blocks("README", "toml")[-1])["dependencies"]["permitslip"]
     assert kit["path"] == crate["path"]
     manifest = ROOT / kit["path"].removeprefix("../permitslip/") / "Cargo.toml"
     assert set(kit["features"]) <= set(tomllib.loads(manifest.read_text())["features"])

@@ -23,6 +23,7 @@ mod passport;
 mod rollback;
 mod runner;
 mod serve;
+mod sessions;
 mod site;
 mod usage;
 mod vote;
