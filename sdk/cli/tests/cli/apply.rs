@@ -53,7 +53,7 @@ fn diff_lists_each_changed_call_once_and_records_nothing() {
     let head = site.run(&["ledger", "verify"]).ok();
     assert_eq!(
         diff(&site, POLICY).1,
-        json!({ "decided": 101, "changed": 0, "erased": 0, "estimated": 0 })
+        json!({ "decided": 101, "changed": 0, "erased": 0, "estimated": 0, "unheard": 0 })
     );
     let draft = POLICY.replace("!= \"staging\"", "== \"production\"") + "deny_when = 'size > 97'";
     let change = |it: &Value| {
@@ -80,6 +80,6 @@ fn diff_sees_new_masks_dropped_agents_and_caps_that_were_not_counted_then() {
     let capped = format!("{POLICY}counters.runs.window = 'ever'\ndeny_when = 'usage.runs >= 3'");
     assert_eq!(
         diff(&site, &capped).1,
-        json!({ "decided": 5, "changed": 2, "erased": 0, "estimated": 5 })
+        json!({ "decided": 5, "changed": 2, "erased": 0, "estimated": 5, "unheard": 0 })
     );
 }
