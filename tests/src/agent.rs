@@ -46,6 +46,9 @@ pub struct Step {
     pub args: String,
     pub pad: usize,
     pub provider_id: Option<String>,
+    /// The user's messages.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub said: Vec<String>,
     /// Start to close.
     pub timeout: Duration,
     /// Schedule to start.
@@ -138,6 +141,6 @@ impl Step {
         } else {
             ToolCall::new(&self.tool, args).options(self.options())
         };
-        self.provider_id.iter().fold(call, ToolCall::provider_id)
+        self.provider_id.iter().fold(call.said(&self.said), ToolCall::provider_id)
     }
 }

@@ -16,6 +16,7 @@ mod kit;
 mod late;
 mod loops;
 mod meddle;
+mod memory;
 mod outcomes;
 mod replay;
 mod resets;
