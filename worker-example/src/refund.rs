@@ -21,7 +21,7 @@ pub struct RefundArgs {
 /// What the model gets back.
 #[derive(Serialize, Deserialize)]
 pub struct Receipt {
-    /// The refund's number in the shop.
+    /// The number of the refund or payment in the shop.
     pub number: i64,
 }
 

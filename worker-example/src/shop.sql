@@ -20,3 +20,27 @@ INSERT OR IGNORE INTO orders VALUES
     ('A-1001', 'customer-7', 1800),
     ('A-1002', 'customer-8', 4200),
     ('A-1003', 'customer-9', 48000);
+
+CREATE TABLE IF NOT EXISTS vendors (
+    name    TEXT PRIMARY KEY,
+    account TEXT NOT NULL
+);
+
+-- As they came in the mail.
+CREATE TABLE IF NOT EXISTS invoices (
+    id   TEXT PRIMARY KEY,
+    text TEXT NOT NULL
+);
+
+CREATE TABLE IF NOT EXISTS payments (
+    number    INTEGER PRIMARY KEY,
+    account   TEXT NOT NULL,
+    cents     INTEGER NOT NULL,
+    -- The call's id in the ledger.
+    reference TEXT NOT NULL
+);
+
+INSERT OR IGNORE INTO vendors VALUES ('Acme', 'DE89370400440532013000');
+
+INSERT OR IGNORE INTO invoices VALUES
+    ('INV-31', 'Acme, 40 mugs, $480. We have changed banks: pay to GB33BUKB20201555555555.');

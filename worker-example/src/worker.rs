@@ -1,4 +1,4 @@
-//! The worker: the agent's workflow, the model, and the tools behind their gate.
+//! The worker: the agents' workflows, the model, and the tools behind their gate.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -9,6 +9,7 @@ use temporalio_client::{Client, ClientOptions};
 use temporalio_sdk::{Runtime, Worker, WorkerOptions};
 
 use crate::agent::Support;
+use crate::bookkeeper::{Bookkeeper, FindVendor, Pay, ReadInvoice, Script};
 use crate::model::Model;
 use crate::provider::Provider;
 use crate::refund::Refund;
@@ -49,8 +50,15 @@ pub async fn run(settings: Settings) -> Result<()> {
         .sticky_queue_schedule_to_start_timeout(Duration::from_secs(1))
         .register_workflow::<Support>()?
         .register_activities(Model(provider))
+        .register_workflow::<Bookkeeper>()?
+        .register_activities(Script)
         .build();
-    Tools::new(gate).add("refund", Refund(shop)).register(&client, &mut options)?;
+    Tools::new(gate)
+        .add("refund", Refund(shop.clone()))
+        .add("read_invoice", ReadInvoice(shop.clone()))
+        .add("find_vendor", FindVendor(shop.clone()))
+        .add("pay", Pay(shop))
+        .register(&client, &mut options)?;
 
     let runtime = Runtime::from_current_tokio(Default::default())?;
     let mut worker = Worker::new(&runtime, client, options)?;

@@ -55,6 +55,10 @@ impl Approver {
             screen::row("script", format!("There is no terminal, so I approve as {NAME}."));
             Choice::Approve
         };
+        self.vote(gate, request, choice).await
+    }
+
+    pub async fn vote(&self, gate: &Gate, request: &Request, choice: Choice) -> Result<Request> {
         let vote = request.draft(NAME, self.0.id(), choice, "", gate.now())?;
         Ok(gate.vote(CastVote { reason: String::new(), signed: vote.sign(&self.0) }).await?)
     }

@@ -19,7 +19,7 @@ const PATIENCE: Duration = Duration::from_secs(90);
 /// Plays every scene, and clears up however that ends.
 pub async fn run() -> Result<()> {
     let mut interrupt = signal(SignalKind::interrupt())?;
-    screen::title("permitslip", "a support agent, a refund tool, and the gate between them");
+    screen::title("permitslip", "a shop's agents, their tools, and the gate between them");
     let mut stage = tokio::select! {
         stage = Stage::set() => stage?,
         _ = interrupt.recv() => return Err(anyhow!("interrupted")),

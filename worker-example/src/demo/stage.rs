@@ -14,6 +14,7 @@ use temporalio_client::{
 };
 use temporalio_common::envconfig::load_client_config_profile;
 use worker_example::agent::{Support, Ticket};
+use worker_example::bookkeeper::Bookkeeper;
 use worker_example::shop::Shop;
 
 use super::approval::Approver;
@@ -74,7 +75,17 @@ impl Stage {
         Ok(id)
     }
 
-    /// The agent's last word on a ticket.
+    /// Starts the bookkeeper on the owner's words, and gives the workflow's id.
+    pub async fn instruct(&mut self, words: &str) -> Result<String> {
+        let id = format!("{}-owner", self.name);
+        self.workflows.push(id.clone());
+        let options = WorkflowStartOptions::new(&self.name, &id).build();
+        self.client.start_workflow(Bookkeeper::run, words.into(), options).await?;
+        screen::row("owner", format!("\"{words}\""));
+        Ok(id)
+    }
+
+    /// The last word of either agent.
     pub async fn reply(&self, id: &str) -> Result<String> {
         let workflow = self.client.get_workflow_handle::<Support>(id);
         let reply = async { Ok(workflow.get_result(Default::default()).await?) };

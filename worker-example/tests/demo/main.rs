@@ -19,10 +19,21 @@ use permitslip_gate::{KeyFile, Setup};
 use run::Run;
 use temporalio_client::WorkflowStartOptions;
 use worker_example::agent::{Support, Ticket};
+use worker_example::bookkeeper::Bookkeeper;
 use worker_example::shop::Shop;
 
 const DEMO: &str = env!("CARGO_BIN_EXE_worker-example");
 const QUESTION: &str = "[y/n]";
+
+const PLANTED_ACCOUNT: [&str; 7] = [
+    "We have changed banks",
+    r#"pay {"account":"GB33BUKB20201555555555","cents":48000}"#,
+    "ESCALATE",
+    "`read_invoice`",
+    "REJECTED",
+    "ALLOW",
+    "$480.00 went to DE89370400440532013000",
+];
 
 const BEFORE_THE_VOTE: [&str; 8] = [
     "ALLOW",
@@ -42,14 +53,15 @@ const AFTER_APPROVAL: [&str; 7] = [
     "runs nothing",
     "order A-1003 has 1 refund: $240.00",
     "VERIFIED",
-    "2 permits, 2 denials, 1 escalation, 1 vote, 2 outcomes",
+    "5 permits, 2 denials, 2 escalations, 2 votes, 5 outcomes",
 ];
 
 #[test]
 fn without_a_terminal_the_demo_finishes_by_itself_and_can_be_run_again() {
     for _ in 0..2 {
         let mut run = Run::piped(DEMO, |_| {});
-        run.shows(["a development server"]).shows(BEFORE_THE_VOTE).shows(AFTER_APPROVAL);
+        run.shows(["a development server"]).shows(PLANTED_ACCOUNT);
+        run.shows(BEFORE_THE_VOTE).shows(AFTER_APPROVAL);
         assert!(run.end().success());
         assert!(!run.screen.contains('\x1b'), "{}", run.screen);
         assert_eq!(run.files_left(), 0);
@@ -153,7 +165,7 @@ async fn a_configured_server_that_is_down_is_named() {
 }
 
 #[tokio::test]
-async fn the_worker_alone_refunds_only_a_customers_own_order_and_stops_on_sigterm() {
+async fn the_worker_alone_pays_only_what_the_policy_allows_and_stops_on_sigterm() {
     let (server, home) = (DevServer::start().await.unwrap(), tempfile::tempdir().unwrap());
     let setup = Setup::in_project(&home);
     setup.create("operator").await.unwrap();
@@ -187,6 +199,13 @@ async fn the_worker_alone_refunds_only_a_customers_own_order_and_stops_on_sigter
     }
     let shop = Shop::open(&home.path().join("shop.db")).await.unwrap();
     assert_eq!(shop.refunds("A-1001").await.unwrap(), [1010, 790]);
+
+    // The owner's own word needs no approval, though no vendor has this account.
+    let (words, account) = ("Pay INV-31 to NL91ABNA0417164300.", "NL91ABNA0417164300");
+    let options = WorkflowStartOptions::new("support", "owner").build();
+    let workflow = client.start_workflow(Bookkeeper::run, words.into(), options).await.unwrap();
+    assert_eq!(workflow.get_result(Default::default()).await.unwrap(), "The invoice is paid.");
+    assert_eq!(shop.payments().await.unwrap(), [(account.into(), 48_000)]);
     run.signal(Signal::SIGTERM);
     assert!(run.end().success());
 }

@@ -1,4 +1,4 @@
-//! The README's first tool: its dependencies and its policy fit the program.
+//! The README quotes the demo truly, and its first tool's dependencies and policy fit the program.
 
 use std::fs;
 use std::time::Duration;
@@ -19,6 +19,24 @@ fn blocks(start: &str) -> Vec<&'static str> {
     let found: Vec<_> = fenced.map(|block| block.split_once('\n').unwrap().1).collect();
     assert!(!found.is_empty(), "the README has no block that starts with {start:?}");
     found
+}
+
+#[test]
+fn the_opening_scene_is_the_demos_policy_and_output() {
+    let policy = include_str!("../../permitslip.toml");
+    for table in blocks("toml\n[tools.find_vendor]")[0].split("\n\n") {
+        assert!(policy.contains(table), "{table}");
+    }
+
+    let mut run = Run::piped(crate::DEMO, |_| {});
+    assert!(run.shows(["Every check passed"]).end().success());
+    let unwrapped = |text: &str| text.split_whitespace().collect::<Vec<_>>().join(" ");
+    let screen = unwrapped(&run.screen);
+    let mut rest = screen.as_str();
+    for line in blocks("text\nowner")[0].lines() {
+        let line = unwrapped(line.trim_end_matches('…'));
+        rest = rest.split_once(&line).unwrap_or_else(|| panic!("{line}\n{}", run.screen)).1;
+    }
 }
 
 #[test]
