@@ -5,6 +5,7 @@
 mod browser;
 mod edits;
 mod office;
+mod origins;
 mod oversight;
 mod pages;
 mod python;
