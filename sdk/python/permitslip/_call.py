@@ -10,12 +10,12 @@ import json
 import logging
 import time
 import traceback
-from collections.abc import Awaitable, Callable, Coroutine, Mapping
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, NamedTuple, Protocol, TypeAlias, TypeVar
 
 from . import _native
-from ._caller import Caller
+from ._caller import Caller, Conversation, caller_to_json
 from ._outcome import (
     Done,
     Failed,
@@ -83,8 +83,17 @@ class Call:
     """A call that waits in an event loop."""
 
     def __init__(
-        self, gate: HasGate, spec: Spec, args: Arguments, caller: Caller, position: CallPosition
+        self,
+        gate: HasGate,
+        spec: Spec,
+        args: Arguments,
+        caller: Caller,
+        position: CallPosition,
+        conversation: Conversation | None = None,
     ) -> None:
+        conversation = _within_running_tool(caller, conversation or Conversation())
+        for parent in conversation.parents:
+            caller = caller.narrowed(tools=parent.tools, until=parent.expires_at)
         header = {
             "run": {
                 "namespace": gate.namespace,
@@ -94,16 +103,26 @@ class Call:
             "step": position.step,
             "provider_id": position.provider_id,
             "tool": spec.name,
-            "caller": caller,
+            "caller": caller_to_json(caller),
+            "session": conversation.session,
+            "said": said_of(caller, conversation.said),
+            "parents": _names(conversation.parents),
             "idempotent": spec.idempotent,
             "lease": spec.lease,
         }
-        self._begin(gate, spec, caller, _native.AuthorizeInput(text_of(header), text_of(args)))
+        input = _native.AuthorizeInput(text_of(header), text_of(args))
+        self._begin(gate, spec, caller, conversation, input)
 
     def _begin(
-        self, gate: HasGate, spec: Spec, caller: Caller, input: _native.AuthorizeInput
+        self,
+        gate: HasGate,
+        spec: Spec,
+        caller: Caller,
+        conversation: Conversation,
+        input: _native.AuthorizeInput,
     ) -> None:
         self._gate, self._spec, self._caller, self._input = gate._native, spec, caller, input
+        self._conversation = conversation
         self._edited: str | None = None
         self._typed: Any = None
         self._outcome = "null"
@@ -147,7 +166,7 @@ class Call:
             left = wait and max(min(wait, FOR_EVER) - (time.monotonic() - start), 0)
             answer = await self._until(self._gate.authorize(self._input, self._edited, facts, left))
             if not isinstance(answer, str):
-                return Permit(answer, self._caller)
+                return Permit(answer, self._caller, self._conversation)
             fields: dict[str, Any] = json.loads(answer)
             if "needs_facts" not in fields:
                 return fields
@@ -254,6 +273,30 @@ class BlockingCall(Call):
 
     async def _until(self, task: "_native.Task[T]") -> T:
         return task.wait()
+
+
+def said_of(caller: Caller, found: Iterable[str]) -> list[str]:
+    """The user's messages: those that the application gave, and those that an adapter found."""
+    return [text_of(it) for it in dict.fromkeys([*caller.said, *found]) if it]
+
+
+def _within_running_tool(caller: Caller, conversation: Conversation) -> Conversation:
+    """A run that a gated tool starts goes on in that tool's session, and an agent prompts it."""
+    outer = running.get()
+    if outer is None:
+        return conversation
+    inherited = outer.caller.session or outer._conversation.session
+    if inherited and outer.caller.user == caller.user:
+        conversation = conversation._replace(session=inherited)
+    return conversation._replace(said=())
+
+
+def _names(parents: Sequence[Caller]) -> list[str]:
+    """A parent that names its own parents takes the place of those that were derived for it."""
+    names = list[str]()
+    for parent in parents:
+        names = [*(parent.parents or names), parent.agent]
+    return names
 
 
 def complete(coroutine: Coroutine[Any, Any, T]) -> T:

@@ -8,16 +8,16 @@ from dataclasses import dataclass
 from typing import Any, TypedDict, Unpack
 
 from . import _native
-from ._caller import Caller
+from ._caller import Caller, Conversation, caller_from_json, caller_to_json
 from ._types import Arguments, text_of
 
 
 class Permit:
     """Allows one attempt of one call. It exists only once its ledger entry is committed."""
 
-    def __init__(self, native: _native.Permit, caller: Caller) -> None:
+    def __init__(self, native: _native.Permit, caller: Caller, conversation: Conversation) -> None:
         native.receive()
-        self._native = native
+        self._native, self._conversation = native, conversation
         self.caller = caller
         """Who made the call."""
 
@@ -107,6 +107,8 @@ def intent(
     if unknown := expected.keys() - Expected.__annotations__.keys():
         raise TypeError(f"a permit cannot be checked for {', '.join(sorted(unknown))}")
     parts = {"tool": tool, "observed": False, "executor": executor, **expected}
+    if caller := expected.get("caller"):
+        parts["caller"] = caller_to_json(Caller(caller.agent, caller.user, caller.session))
     if approved := expected.get("approved_for"):
         parts["approved_for"] = {"step_index": approved[0], "attempt": approved[1]}
     return _native.Intent(text_of(parts), text_of(args))
@@ -114,4 +116,4 @@ def intent(
 
 def verified(text: str) -> VerifiedPermit:
     fields = json.loads(text)
-    return VerifiedPermit(**fields | {"caller": Caller(**fields["caller"])})
+    return VerifiedPermit(**fields | {"caller": caller_from_json(fields["caller"])})

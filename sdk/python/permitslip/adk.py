@@ -1,18 +1,21 @@
 """Google ADK: tool callbacks that let an agent's tools run only with a permit."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any
+from copy import copy
+from typing import Any, NamedTuple
 from uuid import uuid4
 from weakref import WeakKeyDictionary
 
 from google.adk.agents import BaseAgent, LlmAgent
+from google.adk.events import Event
+from google.adk.tools._forwarding_artifact_service import ForwardingArtifactService
 from google.adk.tools.agent_tool import AgentTool
 from google.adk.tools.base_tool import BaseTool
 from google.adk.tools.function_tool import FunctionTool
 from google.adk.tools.tool_context import ToolContext
 
 from ._call import Call, CallPosition, Facts, Spec, for_model
-from ._caller import Who, caller_of
+from ._caller import Caller, Conversation, Who, caller_of
 from ._gate import Gate
 from ._native import GateError
 from ._outcome import ToolError, Waiting, changed, outcome_of
@@ -43,6 +46,13 @@ def guard(
         each.on_tool_error_callback = [callbacks.error, *each.canonical_on_tool_error_callbacks]
 
 
+class _Started(NamedTuple):
+    call: Call
+    permit: Permit
+    outer: Permit | None
+    """The permit of the tool that this agent runs in."""
+
+
 class _Callbacks:
     def __init__(
         self,
@@ -53,7 +63,7 @@ class _Callbacks:
         wait: float | None,
     ) -> None:
         self.agent, self.gate, self.caller, self.facts, self.wait = agent, gate, caller, facts, wait
-        self.started = WeakKeyDictionary[ToolContext, tuple[Call, Permit]]()
+        self.started = WeakKeyDictionary[ToolContext, _Started]()
 
     async def before(
         self, tool: BaseTool, args: dict[str, Any], tool_context: ToolContext
@@ -63,7 +73,8 @@ class _Callbacks:
             raise GateError("a later callback could change the arguments; call `guard` last")
         spec = Spec(tool.name, _reader(tool), self.facts.get(tool.name))
         caller = caller_of(self.caller, tool_context)
-        call = Call(self.gate, spec, args, caller, _position(tool_context))
+        conversation = _conversation(self.caller, tool_context)
+        call = Call(self.gate, spec, args, caller, _position(tool_context), conversation)
         confirmation = tool_context.tool_confirmation
         if confirmation and not confirmation.confirmed:
             return _response(outcome_of(await call.settle("the confirmation was declined")))
@@ -83,7 +94,7 @@ class _Callbacks:
             return _response(await call.fail(answer, error))
         args.clear()
         args.update(answer.args)
-        self.started[tool_context] = call, answer
+        self.started[tool_context] = _Started(call, answer, running.get())
         running.set(answer)
         return None
 
@@ -115,8 +126,9 @@ class _Callbacks:
         return _response(outcome) if isinstance(error, ToolError) else None
 
     def end(self, tool_context: ToolContext) -> tuple[Call, Permit]:
-        running.set(None)
-        return self.started.pop(tool_context)
+        call, permit, outer = self.started.pop(tool_context)
+        running.set(outer)
+        return call, permit
 
 
 def _response(answer: Any) -> dict[str, Any]:
@@ -148,3 +160,47 @@ def _position(context: ToolContext) -> CallPosition:
             if call.id == context.function_call_id:
                 return CallPosition(context.session.id, f"{event.id}.{number}", call.id)
     return CallPosition(context.session.id, str(uuid4()), context.function_call_id)
+
+
+def _conversation(who: Who[ToolContext], context: ToolContext) -> Conversation:
+    """An `AgentTool` runs its agent in a scratch session, whose "user" is the calling agent."""
+    parents = [_caller_as(who, context, it) for it in _ancestors(context)]
+    artifacts = context._invocation_context.artifact_service
+    if isinstance(artifacts, ForwardingArtifactService):
+        calling = artifacts.tool_context
+        outer = _conversation(who, calling)
+        delegator = _caller_as(who, calling, calling._invocation_context.agent)
+        return outer._replace(parents=[*outer.parents, delegator, *parents])
+    session = context.session
+    said = [text for event in session.events for text in _said(event)]
+    # Two users of ADK can have sessions with the same id.
+    return Conversation(f"{session.app_name}/{session.user_id}/{session.id}", said, parents)
+
+
+def _said(event: Event) -> list[str]:
+    """ADK also writes summaries and the input of a single-turn agent as events of the user."""
+    if event.author != "user" or event.node_info.path or event.actions.compaction:
+        return []
+    parts = event.content.parts if event.content else None
+    return [part.text for part in parts or () if part.text]
+
+
+def _ancestors(context: ToolContext) -> list[LlmAgent]:
+    """Outermost first. An agent without a model, such as a `SequentialAgent`, is no link."""
+    found, agent = list[LlmAgent](), context._invocation_context.agent
+    while agent := getattr(agent, "parent_agent", None):
+        if isinstance(agent, LlmAgent):
+            found.insert(0, agent)
+    return found
+
+
+def _caller_as(who: Who[ToolContext], context: ToolContext, agent: Any) -> Caller:
+    """The caller that `agent` would have in this context."""
+    view = copy(context)
+    view._invocation_context = context._invocation_context.model_copy(update={"agent": agent})
+    try:
+        return caller_of(who, view)
+    except Exception:
+        # The function may know only the agents that have tools. Leaving the link out would free
+        # the child from its parent's limits.
+        return Caller(agent.name)

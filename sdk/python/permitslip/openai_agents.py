@@ -1,12 +1,13 @@
 """OpenAI Agents in a Temporal workflow: tools that run only with a permit."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any, Unpack
 
-from agents import FunctionTool, RunContextWrapper
+from agents import FunctionSpanData, FunctionTool, RunContextWrapper, get_current_span
 from agents.tool_context import ToolContext
+from temporalio import workflow
 
 from ._caller import Who, caller_of
 from .temporal import Options, ToolSpec
@@ -58,9 +59,35 @@ def _tool(
 ) -> FunctionTool:
     async def invoke(context: ToolContext[Any], text: str) -> str:
         who, id = caller_of(caller, context), context.tool_call_id
-        outcome = await make(who, name, text or "{}", id, options.copy(), is_activity=is_activity)
+        said = list(_said(context)) if _is_outermost() else []
+        outcome = await make(
+            who, name, text or "{}", id, options.copy(), is_activity=is_activity, said=said
+        )
         return outcome.message()
 
     return FunctionTool(
         shown.name, shown.description, shown.parameters, invoke, strict_json_schema=strict
     )
+
+
+def _said(context: ToolContext[Any]) -> Iterator[str]:
+    item: Any
+    for item in context.turn_input:
+        match item:
+            case {"role": "user", "content": str(text)}:
+                yield text
+            case {"role": "user", "content": list(parts)}:
+                yield from (it["text"] for it in parts if it.get("type") == "input_text")
+
+
+def _is_outermost() -> bool:
+    """Whether neither a workflow nor a tool started this run, with a prompt of its own making.
+
+    Only the spans show that one tool runs inside another. They nest even while tracing is off.
+    """
+    span: Any = get_current_span()
+    tools = 0
+    while token := getattr(span, "_prev_span_token", None):
+        tools += isinstance(span.span_data, FunctionSpanData)
+        span = token.old_value
+    return tools == 1 and workflow.info().parent is None

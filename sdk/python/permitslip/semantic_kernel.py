@@ -1,6 +1,7 @@
 """Semantic Kernel: filters that let a kernel's functions run only with a permit."""
 
-from collections.abc import Awaitable, Callable, Iterator, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
+from contextlib import contextmanager
 from contextvars import ContextVar
 from copy import copy
 from dataclasses import dataclass
@@ -8,7 +9,15 @@ from typing import Any
 from uuid import uuid4
 
 from semantic_kernel import Kernel
-from semantic_kernel.contents import ChatHistory, FunctionCallContent, FunctionResultContent
+from semantic_kernel.agents.runtime.in_process.message_handler_context import MessageHandlerContext
+from semantic_kernel.contents import (
+    AuthorRole,
+    ChatHistory,
+    FunctionCallContent,
+    FunctionResultContent,
+    TextContent,
+)
+from semantic_kernel.contents.history_reducer.chat_history_reducer_utils import SUMMARY_METADATA_KEY
 from semantic_kernel.exceptions import FunctionExecutionException
 from semantic_kernel.filters import (
     AutoFunctionInvocationContext,
@@ -18,7 +27,7 @@ from semantic_kernel.filters import (
 from semantic_kernel.functions import FunctionResult, KernelArguments, KernelFunctionFromMethod
 
 from ._call import Call, CallPosition, Facts, Ran, Spec, for_model, value_of
-from ._caller import Who, caller_of
+from ._caller import Conversation, Who, caller_of
 from ._gate import Gate
 from ._native import GateError
 from ._outcome import InvalidArguments, Waiting
@@ -33,6 +42,9 @@ _KEY = "permitslip"
 _INJECTED = ("kernel", "service", "execution_settings", "arguments")
 
 _asked = ContextVar[AutoFunctionInvocationContext | None]("permitslip.asked", default=None)
+
+_is_rendered = ContextVar("permitslip.is_rendered", default=False)
+"""Whether the history comes from a template, which puts functions' results in a user's message."""
 
 
 @dataclass(eq=False)
@@ -68,7 +80,7 @@ class Guard:
         Once no call waits, hand the history to the model again.
         """
         for call in [it for it in _calls(history) if "request" in it.metadata.get(_KEY, {})]:
-            answers = ChatHistory()
+            answers = ChatHistory(messages=list(history.messages))
             await self.kernel.invoke_function_call(call, answers, arguments=arguments)
             _replace_result(history, call, answers.messages[-1].items[0])
         return self.waiting(history)
@@ -97,7 +109,7 @@ class Guard:
         if asked is not None and asked.function is not function:
             asked = None
         if asked is None and function.is_prompt:
-            return await next(context)
+            return await _run_prompt(context, next)
         if context.kernel.function_invocation_filters[0][1] != self._filter:
             raise GateError("a later filter could change the arguments; make the `Guard` last")
         name, caller = function.fully_qualified_name, caller_of(self.caller, context)
@@ -106,8 +118,9 @@ class Guard:
         spec = Spec(name, _reader(context, args), (self.facts or {}).get(name))
         mark = _mark(asked, caller.session)
         position = CallPosition(mark["run"], mark["step"], mark.get("id"))
+        conversation = Conversation(mark["run"], _said(asked.chat_history)) if asked else None
         call = (_Streamed if context.is_streaming else Call)(
-            self.gate, spec, args, caller, position
+            self.gate, spec, args, caller, position, conversation
         )
         permit = await (call.authorize(self.wait) if asked else call.authorize_once())
         mark.pop("request", None)
@@ -204,3 +217,59 @@ def _replace_result(history: ChatHistory, call: FunctionCallContent, result: Any
                 message.items[index] = result
                 return
     history.add_message(result.to_chat_message_content())
+
+
+def _said(history: ChatHistory | None) -> list[str]:
+    """The user's messages, apart from summaries and those that a function may have added."""
+    if history is None or _is_rendered.get() or _is_orchestrated():
+        return []
+    said, is_users_turn = list[str](), True
+    for message in history.messages:
+        if any(isinstance(it, FunctionCallContent | FunctionResultContent) for it in message.items):
+            is_users_turn = False
+        elif message.role == AuthorRole.ASSISTANT:
+            is_users_turn = True
+        elif (
+            message.role == AuthorRole.USER
+            and is_users_turn
+            and SUMMARY_METADATA_KEY not in message.metadata
+        ):
+            said += [it.text for it in message.items if isinstance(it, TextContent)]
+    return said
+
+
+def _is_orchestrated() -> bool:
+    """An orchestration's manager writes to its agents in the user's role."""
+    try:
+        MessageHandlerContext.agent_id()
+    except RuntimeError:
+        return False
+    return True
+
+
+async def _run_prompt(
+    context: FunctionInvocationContext, next: Callable[[FunctionInvocationContext], Awaitable[None]]
+) -> None:
+    with _rendered():
+        await next(context)
+    if context.result and isinstance(context.result.value, AsyncIterator):
+        context.result.value = _rendered_stream(context.result.value)
+
+
+async def _rendered_stream(stream: AsyncIterator[Any]) -> AsyncIterator[Any]:
+    """A streamed prompt calls its functions while it is read, after the filters."""
+    while True:
+        with _rendered():
+            chunk = await anext(stream, None)
+        if chunk is None:
+            return
+        yield chunk
+
+
+@contextmanager
+def _rendered() -> Iterator[None]:
+    reset = _is_rendered.set(True)
+    try:
+        yield
+    finally:
+        _is_rendered.reset(reset)

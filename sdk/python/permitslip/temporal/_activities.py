@@ -18,7 +18,7 @@ from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
 from .. import _native
 from .._call import Call, Spec, log
-from .._caller import Caller
+from .._caller import Conversation, caller_from_json
 from .._gate import Gate
 from .._outcome import ToolError
 from .._permit import Permit
@@ -51,7 +51,8 @@ class _Dispatch(Call):
         input = _native.AuthorizeInput.of_dispatch(
             to_json(dispatch), to_json(task), spec.idempotent, executor
         )
-        self._begin(gate, spec, Caller(**dispatch["caller"]), input)
+        caller = caller_from_json(dispatch["caller"])
+        self._begin(gate, spec, caller, Conversation(dispatch.get("session")), input)
 
 
 class Activities:

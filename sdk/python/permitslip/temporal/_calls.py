@@ -1,7 +1,7 @@
 """What a workflow asks of the gate. All of it is deterministic, and holds no secret."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from datetime import timedelta
 from typing import Any, TypedDict, Unpack
 
@@ -10,7 +10,8 @@ from temporalio import workflow
 from temporalio.common import Priority, RetryPolicy
 from temporalio.exceptions import ActivityError, is_cancelled_exception
 
-from .._caller import Caller
+from .._call import said_of
+from .._caller import Caller, caller_to_json
 from .._outcome import Outcome, Refused, outcome_of
 from .._types import Arguments, text_of
 from ._activity import Shape
@@ -63,7 +64,7 @@ async def call_activity(
 
 async def tools_for(caller: Caller) -> list[ToolSpec]:
     """The listed tools of the workflow's worker that `caller` may use today, to hand to a model."""
-    return [ToolSpec(**it) for it in await _look_up(TOOLS, caller, None)]
+    return [ToolSpec(**it) for it in await _look_up(TOOLS, caller_to_json(caller), None)]
 
 
 async def resolution(call: str) -> Outcome:
@@ -82,6 +83,7 @@ async def make(
     options: Options,
     *,
     is_activity: bool,
+    said: Sequence[str] = (),
 ) -> Outcome:
     if unknown := options.keys() - Options.__annotations__.keys():
         raise TypeError(f"a call has no option {', '.join(sorted(unknown))}")
@@ -93,18 +95,18 @@ async def make(
     if not timeout:
         options["start_to_close_timeout"] = timeout = TIMEOUT
     tool = text_of(tool)
-    step, occurrence = run_state().number_call(tool, text, to_json(caller))
+    step, occurrence = run_state().number_call(tool, text, to_json(caller_to_json(caller)))
     dispatch = {
         "run_id": workflow.info().original_execution_run_id,
         "step": str(step),
         "occurrence": occurrence,
         "tool": tool,
         "args": text,
-        "caller": caller,
+        "caller": caller_to_json(caller),
         "provider_id": provider_id and text_of(provider_id),
         "timeout": duration(timeout) if is_activity else None,
     }
-    runner = CallRunner(dispatch, dict(options))
+    runner = CallRunner(dispatch, said_of(caller, said), dict(options))
     outcome = await runner.run()
     if runner.cancellation:
         runner.cancellation.outcome = outcome  # type: ignore[attr-defined]

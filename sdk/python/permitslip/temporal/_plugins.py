@@ -28,6 +28,7 @@ from ._activities import Activities
 from ._activity import ActivityTool, Shape
 from ._existing import AttachPermit
 from ._protocol import DISPATCH, SIGNAL, raw_text
+from ._sessions import PassSession
 from ._workflows import Approval, LateReport
 
 _THREADS = 1000
@@ -41,7 +42,7 @@ class Calls(SimplePlugin):
     def __init__(self) -> None:
         super().__init__(
             "permitslip",
-            interceptors=[AttachPermit()],
+            interceptors=[AttachPermit(), PassSession()],
             workflows=[Approval, LateReport],
             workflow_runner=_pass_through,  # type: ignore[arg-type]
         )

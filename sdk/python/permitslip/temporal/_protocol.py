@@ -26,6 +26,7 @@ LATE = "permitslip.late.v1"
 SIGNAL = "permitslip.vote.v1"
 QUERY = "permitslip.state.v1"
 HEADER = "permitslip.permit.v1"
+SESSION = "permitslip.session.v1"
 
 REFUSED = "permitslip.Refused"
 """The type of the failure with which a guard refuses an activity."""

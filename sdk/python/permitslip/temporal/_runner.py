@@ -19,6 +19,7 @@ from .. import _native
 from .._outcome import Outcome, outcome_of
 from ._existing import cause_of, failure_of, result_text, start_once
 from ._protocol import APPROVAL, DISPATCH, FINISH, SETTLE, THAWED, duration, length_of, raw, read
+from ._sessions import default_session
 from ._waits import BOOKKEEPING, Waiter, run_state
 
 TIMEOUT = timedelta(seconds=60)
@@ -26,7 +27,7 @@ TIMEOUT = timedelta(seconds=60)
 
 
 class CallRunner(Waiter):
-    def __init__(self, dispatch: dict[str, Any], options: dict[str, Any]) -> None:
+    def __init__(self, dispatch: dict[str, Any], said: list[str], options: dict[str, Any]) -> None:
         super().__init__()
         label = _native.label(dispatch["tool"])
         # By default a cancelled activity returns while its tool still runs.
@@ -46,6 +47,8 @@ class CallRunner(Waiter):
         start = {
             "dispatch": dispatch,
             "size": len(to_json(dispatch)),
+            "session": default_session(),
+            "said": said,
             "schedule": _schedule_of(options),
             "gate_queue": self._queue or workflow.info().task_queue,
             "current_run_id": workflow.info().run_id,
