@@ -25,6 +25,28 @@ class Turn:
     """What the application keeps, to resume from."""
 
 
+@dataclass(frozen=True)
+class Message:
+    """A user's message in a conversation, which makes the model call `refund`."""
+
+    cents: int
+    note: str
+    is_said: bool = False
+    """Whether the message holds the note. If not, the model has it from somewhere else."""
+    session: str = "chat-1"
+    user: str = USER
+
+    @property
+    def args(self) -> dict[str, Any]:
+        return {"cents": self.cents, "note": self.note}
+
+    @property
+    def text(self) -> str:
+        """The arguments, as the scripted models take them. Escapes hide a note that is not said."""
+        note = self.note if self.is_said else "".join(f"\\u{ord(it):04x}" for it in self.note)
+        return f'{{"cents": {self.cents}, "note": "{note}"}}'
+
+
 class Door(ABC):
     """An agent whose one tool, `refund(cents, note, quirk)`, is `stage.bank.pay` behind a gate.
 
@@ -46,6 +68,10 @@ class Door(ABC):
     @abstractmethod
     def ask(self, args: dict[str, Any]) -> Turn:
         """Has the model of `AGENT`, acting for `USER`, make a new call in a new run."""
+
+    @abstractmethod
+    def chat(self, message: Message) -> Turn:
+        """Has the model make a new call in a conversation, named as the door's users would."""
 
     def repeat(self, count: int, args: dict[str, Any]) -> list[str | None]:
         """Makes so many new calls, for the benchmark, and gives what the model was told."""

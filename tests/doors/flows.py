@@ -4,7 +4,7 @@ Temporal's sandbox imports this anew for each run.
 """
 
 import asyncio
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from typing import Any
 
@@ -30,6 +30,8 @@ class Step:
     heartbeat: float = 0
     attempts: int = 0
     task_queue: str | None = None
+    caller: Caller = CALLER
+    said: list[str] = field(default_factory=list)
 
     async def make(self) -> str:
         quick = timedelta(milliseconds=100)
@@ -39,11 +41,12 @@ class Step:
             "retry_policy": RetryPolicy(quick, 1, quick, self.attempts),
             "task_queue": self.task_queue,
         }
+        caller = replace(self.caller, said=self.said)
         try:
             if self.inputs is None:
                 args = self.args.replace("{pad}", "é" * self.pad)
-                return (await call(CALLER, self.tool, args, provider_id="1", **options)).message()
-            return (await call_activity(CALLER, Payments.refund, *self.inputs, **options)).message()
+                return (await call(caller, self.tool, args, provider_id="1", **options)).message()
+            return (await call_activity(caller, Payments.refund, *self.inputs, **options)).message()
         except asyncio.CancelledError as cancelled:
             return f"Cancelled. {cancelled.outcome.message()}"
 
@@ -69,3 +72,19 @@ class Payments:
     async def refund(self, cents: int, note: str | None = None, quirk: str | None = None) -> str:
         """Pays money back."""
         return self.bank.pay(cents, note, quirk)
+
+
+@workflow.defn
+class Relay:
+    """Makes its first call, and leaves the others to a child or to its own next run."""
+
+    @workflow.run
+    async def run(self, plan: list[tuple[Step, str]]) -> str:
+        (step, then), *rest = plan
+        told = await step.make()
+        match then:
+            case "continue":
+                workflow.continue_as_new(rest)
+            case "child":
+                return await workflow.execute_child_workflow(Relay.run, rest)
+        return told

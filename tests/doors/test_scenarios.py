@@ -14,7 +14,7 @@ from typing import Any
 
 import pytest
 
-from door import AGENT, Door, Turn, names
+from door import AGENT, Door, Message, Turn, names
 from permitslip import Caller, Done, Gate, Unknown
 from stage import PATIENCE, Declined, Stage, until
 
@@ -29,24 +29,26 @@ class Lack(Enum):
     )
     REWRITING = "The answer is yes or no, so a call that was redacted or edited does not run."
     REPEATS = "Temporal starts no attempt beside another, so nothing repeats a running call."
+    WORDS = "The host does not pass the user's messages on, so nothing is said."
+    SESSIONS = "A call names no conversation, so a rule that reads memory denies."
 
 
-FACTS, STEPS, OUTCOMES, REWRITING, REPEATS = Lack
+FACTS, STEPS, OUTCOMES, REWRITING, REPEATS, WORDS, SESSIONS = Lack
 
 DOORS: dict[str, set[Lack]] = {
     "adk": set(),
-    "claude_code": {FACTS, STEPS, OUTCOMES},
+    "claude_code": {FACTS, STEPS, OUTCOMES, WORDS},
     "coroutine": set(),
     "crewai": set(),
     "crewai_react": set(),
-    "cursor": {FACTS, STEPS, OUTCOMES},
+    "cursor": {FACTS, STEPS, OUTCOMES, WORDS},
     "function": set(),
     "http_gate": set(),
     "langchain": set(),
     "langgraph": set(),
     "mcp_http": {FACTS, STEPS},
     "mcp_stdio": {FACTS, STEPS},
-    "oap": {FACTS, STEPS, OUTCOMES, REWRITING},
+    "oap": {FACTS, STEPS, OUTCOMES, REWRITING, WORDS, SESSIONS},
     "openai_agents": {REPEATS},
     "pydantic_ai": set(),
     "semantic_kernel": set(),
@@ -74,6 +76,10 @@ class Tried:
     def ask(self, args: dict[str, Any]) -> Turn:
         with self.stage.in_time():
             return self.driver.ask(args)
+
+    def chat(self, message: Message) -> Turn:
+        with self.stage.in_time():
+            return self.driver.chat(message)
 
     def resume(self, saved: Any, **changes: Any) -> Turn:
         with self.stage.in_time():
@@ -477,3 +483,43 @@ def test_an_approval_outlasts_a_store_that_is_down(door: Tried, stage: Stage) ->
         assert stage.bank.paid() == []
     assert "paid 9000" in told(door.resume(saved))
     assert stage.bank.paid() == [9000]
+
+
+SAID, VOUCHED, UNLABELLED = 1, 2, 3
+"""Amounts. Each waits for approval unless the session's memory is as its name says."""
+
+MEMORY = """labels = ["paid"]
+vouches.receipt = "{result}"
+escalate_when = '''(cents == 1 and not said(note))
+    or (cents == 2 and not vouched("receipt", note))
+    or (cents == 3 and labelled("paid"))'''"""
+
+
+def test_a_session_remembers_for_its_own_user_and_conversation(
+    name: str, stage: Stage, enter: Callable[[], Tried]
+) -> None:
+    # The MCP server wraps a result that is text in an object.
+    rules = MEMORY.format(result="result.result" if name.startswith("mcp") else "result")
+    stage.revise('escalate_when = "cents > 5000"\nredact = ["note"]', rules)
+    door = enter()
+
+    def runs(cents: int, note: str, **more: Any) -> bool:
+        before = stage.bank.paid()
+        turn = door.chat(Message(cents, note, **more))
+        assert stage.bank.paid() == before + ([] if turn.told is None else [cents]), turn.told
+        return turn.told is not None
+
+    if not door.has(SESSIONS):
+        assert "no session" in told(door.chat(Message(UNLABELLED, "first")))
+        assert stage.bank.paid() == []
+        return
+    assert runs(UNLABELLED, "DE-1001", is_said=True)
+    assert not runs(UNLABELLED, "again")
+    assert runs(SAID, "DE-1001") == door.has(WORDS)
+    assert not runs(SAID, "XX-666")
+    assert runs(VOUCHED, "paid 3") == door.has(OUTCOMES)
+    assert not runs(VOUCHED, "paid 666")
+    for other in ({"user": "customer-8"}, {"session": "chat-2"}):
+        assert not runs(SAID, "DE-1001", **other)
+        assert not runs(VOUCHED, "paid 3", **other)
+        assert runs(UNLABELLED, "elsewhere", **other)

@@ -15,7 +15,7 @@ from stage import Bank
 
 async def main() -> None:
     # `stage` has put the package on the path.
-    from flows import Agent
+    from flows import Agent, Relay
     from permitslip import Gate
     from permitslip.temporal import Tools
 
@@ -25,7 +25,7 @@ async def main() -> None:
     async with Worker(
         await Client.connect(site["address"]),
         task_queue=site["queue"],
-        workflows=[Agent],
+        workflows=[Agent, Relay],
         plugins=[Tools(gate, gate.tool(name="refund")(Bank(Path(site["bank"])).pay))],
         # The next worker takes over soon after a kill.
         sticky_queue_schedule_to_start_timeout=timedelta(seconds=1),

@@ -62,6 +62,7 @@ def test_no_example_is_left_out() -> None:
         "Your own agent loop",
         "Facts and failures",
         "Permits",
+        "Sessions and delegation",
         "Temporal",
         "Existing activities",
         "Replay",
@@ -134,6 +135,17 @@ def test_the_examples_without_temporal(reader: Reader, capsys: pytest.CaptureFix
     later = [again, *reader.python["Facts and failures"], *reader.python["Permits"]]
     reader.runs(*later)
     assert capsys.readouterr().out.splitlines() == printed("".join([*examples, ask, *later]))
+
+
+def test_the_example_of_a_session(
+    stage: Stage, monkeypatch: pytest.MonkeyPatch, capsys: pytest.CaptureFixture[str]
+) -> None:
+    [policy] = TODAY.sections("python", "toml")["Sessions and delegation"]
+    [program] = TODAY.sections("python", "python")["Sessions and delegation"]
+    stage.revise(stage.policy.read_text(), policy)
+    monkeypatch.chdir(stage.folder)
+    exec(program, {})
+    assert capsys.readouterr().out.splitlines() == printed(program)
 
 
 def adk() -> Any:

@@ -1,9 +1,12 @@
 """Calls on Temporal. The promises that every door shares are in `tests/doors`."""
 
 import asyncio
+import json
+import subprocess
+import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any
 
@@ -15,8 +18,8 @@ from temporalio.common import RawValue
 from temporalio.converter import DataConverter, PayloadCodec
 from temporalio.worker import Replayer
 
-from cluster import Queue, Run, wait
-from flows import CALLER, Agent, Payments, Step
+from cluster import Queue, Run, address, wait
+from flows import CALLER, Agent, Payments, Relay, Step
 from permitslip import Caller, Gate, GateError, ToolError, Unknown, current_permit
 from permitslip.temporal import ActivityTool, Calls, Guard, Tools, call, resolution, tools_for
 from permitslip.temporal._protocol import QUERY, SIGNAL
@@ -360,3 +363,103 @@ def test_mistakes_in_setting_up_a_worker_are_named(stage: Stage) -> None:
         Tools(gate, ActivityTool(refund), gate.tool(name="refund")(stage.bank.pay))
     with pytest.raises(GateError, match=r"none\.toml"):
         asyncio.run(Tools(Gate(stage.folder / "none.toml")).run_worker(None, None))
+
+
+SAYS = Step('{"cents": 100, "note": "DE-1001"}', said=["Pay DE-1001, please."])
+RELIES = Step('{"cents": 200, "note": "DE-1001"}')
+
+
+def remember(stage: Stage) -> None:
+    stage.revise('"cents > 100000"', '"not said(note)"')
+    stage.unmask()
+
+
+def test_the_users_words_add_no_event_and_travel_once(queue: Queue, stage: Stage) -> None:
+    remember(stage)
+    serve(queue, stage, None, Branches)
+    assert len((run := queue.start([SAYS])).result()) == 1
+    assert (stage.bank.paid(), len(run.events())) == ([100], 11)
+    run = queue.start([[SAYS, replace(RELIES, said=SAYS.said)]], "Branches")
+    assert run.result() == [['"paid 100"', '"paid 200"']]
+    assert sum(b"please" in it.SerializeToString() for it in run.history().events[1:]) == 1
+    assert "not said(note)" in queue.start([RELIES]).result()[0]
+
+
+@pytest.mark.parametrize("hops", [["continue"], ["child"], ["continue", "child", "continue"]])
+def test_later_runs_and_children_share_a_session(
+    queue: Queue, stage: Stage, hops: list[str]
+) -> None:
+    remember(stage)
+    serve(queue, stage, None, Relay)
+    plan = list(zip([SAYS, *[RELIES] * len(hops)], [*hops, "return"], strict=True))
+    assert queue.start(plan, "Relay").result() == '"paid 200"'
+    assert stage.bank.paid() == [100, *[200] * len(hops)]
+
+
+@workflow.defn(sandboxed=False)
+class Forgetful:
+    """Gives the user's words only before a reset."""
+
+    @workflow.run
+    async def run(self, _: None) -> str:
+        info = workflow.info()
+        return await (SAYS if info.run_id == info.first_execution_run_id else RELIES).make()
+
+
+def test_memory_outlives_a_reset(queue: Queue, stage: Stage) -> None:
+    remember(stage)
+    serve(queue, stage, None, Forgetful)
+    run = queue.start(None, "Forgetful")
+    assert run.result() == '"paid 100"'
+    run.reset_after("WORKFLOW_EXECUTION_STARTED")
+    assert run.result() == '"paid 200"'
+
+
+def test_memory_outlives_a_killed_worker(queue: Queue, stage: Stage) -> None:
+    remember(stage)
+    site = {"address": address(), "queue": queue.name, "bank": stage.folder}
+    site |= {"keys": stage.keys, "store": stage.store}
+    command = [sys.executable, ROOT / "tests/doors/worker.py"]
+    worker = subprocess.Popen(command, stdin=subprocess.PIPE, text=True)
+    queue.processes.append(worker)
+    print(json.dumps(site, default=str), file=worker.stdin, flush=True)
+    later = replace(RELIES, task_queue=f"{queue.name}-later")
+    run = queue.start([(SAYS, "continue"), (later, "return")], "Relay")
+    until(
+        "the second call is scheduled",
+        lambda: (
+            stage.bank.paid()
+            and any(
+                it.activity_options.task_queue.name == later.task_queue
+                for it in run.describe().pending_activities
+            )
+        ),
+    )
+    worker.kill()
+    serve(queue, stage, None, Relay)
+    gate = Gate(stage.policy)
+    queue.worker(later.task_queue, plugins=[Tools(gate, gate.tool(name="refund")(stage.bank.pay))])
+    assert run.result() == '"paid 200"'
+
+
+def test_a_narrowed_caller_reaches_its_tool_whole(queue: Queue, stage: Stage) -> None:
+    caller = CALLER.narrowed(tools=["refund"], until=datetime(2100, 1, 1, tzinfo=UTC))
+    serve(queue, stage, lambda cents: current_permit().caller == caller)
+    steps = [replace(SMALL, caller=it) for it in (caller, caller.narrowed(tools=[]))]
+    whole, refused = queue.start(steps).result()
+    assert (whole, "oap.unknown_capability" in refused) == ("true", True)
+
+
+@pytest.mark.parametrize("how", ["tool", "untraced tool", "child"])
+def test_an_openai_agents_prompt_from_another_is_not_said(stage: Stage, how: str) -> None:
+    from drivers.openai_agents import scripted
+    from flows_openai import Delegating, OpenAIAgent
+
+    remember(stage)
+    queue, refund = Queue(plugins=[scripted()]), Payments(stage.bank).refund
+    tools = Tools(Gate(stage.policy), ActivityTool(refund))
+    queue.worker(workflows=[Delegating, OpenAIAgent], activities=[refund], plugins=[tools])
+    try:
+        assert "not said(note)" in queue.start(how, "Delegating").result()
+    finally:
+        queue.close()

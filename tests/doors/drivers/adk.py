@@ -12,7 +12,7 @@ from google.adk.runners import Runner
 from google.adk.sessions import InMemorySessionService
 from google.genai.types import Content, FunctionCall, FunctionResponse, Part
 
-from door import AGENT, USER, Door, Turn
+from door import AGENT, USER, Door, Message, Turn
 from permitslip import Caller, Gate, GateError
 from permitslip.adk import guard
 from stage import Stage
@@ -40,7 +40,7 @@ class Scripted(BaseLlm):
 class Driver(Door):
     def __init__(self, stage: Stage) -> None:
         super().__init__(stage)
-        self.user, self.drift = USER, None
+        self.user, self.session, self.drift = USER, "chat", None
 
         def refund(cents: int, note: str | None = None, quirk: str | None = None) -> str:
             return stage.bank.pay(cents, note, quirk)
@@ -56,6 +56,10 @@ class Driver(Door):
 
     def ask(self, args: dict[str, Any]) -> Turn:
         return self.converse(InMemorySessionService(), Part(text=json.dumps(args)), None)
+
+    def chat(self, message: Message) -> Turn:
+        self.user, self.session = message.user, message.session
+        return self.converse(InMemorySessionService(), Part(text=message.text), None)
 
     def resume(self, saved: Any, *, args: dict[str, Any] | None = None, user: str = USER) -> Turn:
         self.user, self.drift = user, args
@@ -75,7 +79,7 @@ class Driver(Door):
 
         async def turn() -> list[Part]:
             message = Content(role="user", parts=[part])
-            events = runner.run_async(user_id=USER, session_id="chat", new_message=message)
+            events = runner.run_async(user_id=USER, session_id=self.session, new_message=message)
             return [it async for event in events if event.content for it in event.content.parts]
 
         async def unless_it_waits() -> list[Part]:

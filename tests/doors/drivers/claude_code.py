@@ -5,7 +5,7 @@ import subprocess
 from typing import Any
 from uuid import uuid4
 
-from door import AGENT, USER, Door, Turn
+from door import AGENT, USER, Door, Message, Turn
 from peers import PERMITSLIP
 
 
@@ -14,6 +14,9 @@ class Driver(Door):
 
     def ask(self, args: dict[str, Any]) -> Turn:
         return self.resume((str(uuid4()), args))
+
+    def chat(self, message: Message) -> Turn:
+        return self.resume((message.session, message.args), user=message.user)
 
     def resume(self, saved: Any, *, args: dict[str, Any] | None = None, user: str = USER) -> Turn:
         session, args = saved[0], args or saved[1]

@@ -7,7 +7,7 @@ from uuid import uuid4
 from crewai import Agent, BaseLLM, Crew, Task
 from crewai.tools import tool
 
-from door import AGENT, USER, Door, Turn
+from door import AGENT, USER, Door, Message, Turn
 from permitslip import Caller, Gate
 from permitslip.crewai import Guard, run
 from stage import Stage
@@ -57,6 +57,13 @@ class Driver(Door):
 
     def ask(self, args: dict[str, Any]) -> Turn:
         return self.resume((str(uuid4()), args))
+
+    def chat(self, message: Message) -> Turn:
+        self.user = message.user
+        llm = Scripted(model="scripted", args=message.args, native=self.native)
+        with run(message.session):
+            told = crew_of(llm, self.tool).kickoff({"message": message.text}).raw
+        return Turn(None if told.startswith("Waiting") else told)
 
     def resume(self, saved: Any, *, args: dict[str, Any] | None = None, user: str = USER) -> Turn:
         (job, asked), self.user = saved, user

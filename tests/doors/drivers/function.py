@@ -3,7 +3,7 @@
 from typing import Any
 from uuid import uuid4
 
-from door import AGENT, USER, Door, Turn
+from door import AGENT, USER, Door, Message, Turn
 from permitslip import Caller, Gate, GateError, Outcome, Waiting
 from stage import Stage
 
@@ -15,6 +15,11 @@ class Driver(Door):
 
     def ask(self, args: dict[str, Any]) -> Turn:
         return self.resume((str(uuid4()), args))
+
+    def chat(self, message: Message) -> Turn:
+        caller = Caller(AGENT, message.user, message.session, said=message.text)
+        answer = self.call(message.args, run=str(uuid4()), step=1, caller=caller)
+        return Turn(None if isinstance(answer, Waiting) else answer.message())
 
     def resume(self, saved: Any, *, args: dict[str, Any] | None = None, user: str = USER) -> Turn:
         run, asked = saved

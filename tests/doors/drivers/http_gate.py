@@ -6,7 +6,7 @@ from typing import Any
 from uuid import uuid4
 
 import peers
-from door import AGENT, USER, Door, Turn
+from door import AGENT, USER, Door, Message, Turn
 from stage import Stage
 
 
@@ -20,12 +20,18 @@ class Driver(Door):
     def ask(self, args: dict[str, Any]) -> Turn:
         return self.resume((str(uuid4()), args))
 
+    def chat(self, message: Message) -> Turn:
+        conversation = {"session": message.session, "said": [message.text]}
+        return self.turn((str(uuid4()), message.args), message.args, message.user, conversation)
+
     def resume(self, saved: Any, *, args: dict[str, Any] | None = None, user: str = USER) -> Turn:
-        run, args = saved[0], args or saved[1]
-        call = {
+        return self.turn(saved, args or saved[1], user, {})
+
+    def turn(self, saved: Any, args: dict[str, Any], user: str, more: dict[str, Any]) -> Turn:
+        call = more | {
             "agent": AGENT,
             "user": user,
-            "run": run,
+            "run": saved[0],
             "step": "1",
             "tool": "refund",
             "args": args,

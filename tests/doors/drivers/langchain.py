@@ -14,7 +14,7 @@ from langchain_core.tools import StructuredTool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command
 
-from door import AGENT, USER, Door, Turn
+from door import AGENT, USER, Door, Message, Turn
 from permitslip import Caller, Gate, GateError
 from permitslip.langchain import GateMiddleware
 from stage import Stage
@@ -51,6 +51,10 @@ class Driver(Door):
 
     def ask(self, args: dict[str, Any]) -> Turn:
         return self.run({"messages": [("user", json.dumps(args))]}, InMemorySaver(), str(uuid4()))
+
+    def chat(self, message: Message) -> Turn:
+        self.user = message.user
+        return self.run({"messages": [("user", message.text)]}, InMemorySaver(), message.session)
 
     def resume(self, saved: Any, *, args: dict[str, Any] | None = None, user: str = USER) -> Turn:
         self.user, self.drift = user, args

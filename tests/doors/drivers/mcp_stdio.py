@@ -12,7 +12,7 @@ from mcp import ClientSession, StdioServerParameters
 from mcp.client.stdio import stdio_client
 
 import peers
-from door import USER, Door, Turn
+from door import USER, Door, Message, Turn
 
 
 class Driver(Door):
@@ -20,6 +20,10 @@ class Driver(Door):
 
     def ask(self, args: dict[str, Any]) -> Turn:
         return self.resume(args)
+
+    def chat(self, message: Message) -> Turn:
+        meta = {"permitslip/session": message.session, "permitslip/said": [message.text]}
+        return Turn(asyncio.run(self.call(message.args, message.user, meta)))
 
     def resume(self, saved: Any, *, args: dict[str, Any] | None = None, user: str = USER) -> Turn:
         if self.stage.is_down:
@@ -38,12 +42,14 @@ class Driver(Door):
         command, *args = self.command(user)
         return stdio_client(StdioServerParameters(command=command, args=args, env=dict(os.environ)))
 
-    async def call(self, args: dict[str, Any], user: str) -> str | None:
+    async def call(self, args: dict[str, Any], user: str, meta: Any = None) -> str | None:
         async def give_up(*_: object) -> None:
             call.cancel()
 
         async with self.transport(user) as streams, ClientSession(*streams[:2]) as session:
             await session.initialize()
-            call = asyncio.create_task(session.call_tool("refund", args, progress_callback=give_up))
+            call = asyncio.create_task(
+                session.call_tool("refund", args, progress_callback=give_up, meta=meta)
+            )
             await asyncio.wait([call])
         return None if call.cancelled() else "\n".join(it.text for it in call.result().content)

@@ -15,7 +15,7 @@ from pydantic_ai.messages import (
 from pydantic_ai.models.function import AgentInfo, FunctionModel
 from pydantic_ai.tools import ToolApproved
 
-from door import AGENT, USER, Door, Turn
+from door import AGENT, USER, Door, Message, Turn
 from permitslip import Caller, Gate, GateError
 from permitslip.pydantic_ai import GatedToolset
 from stage import Stage
@@ -43,6 +43,9 @@ class Driver(Door):
 
     def ask(self, args: dict[str, Any]) -> Turn:
         return self.run(ToolCallPart("", args).args_as_json_str(), deps=USER)
+
+    def chat(self, message: Message) -> Turn:
+        return self.run(message.text, deps=message.user, conversation_id=message.session)
 
     def resume(self, saved: Any, *, args: dict[str, Any] | None = None, user: str = USER) -> Turn:
         results = DeferredToolResults(approvals={"call-1": ToolApproved(override_args=args)})

@@ -15,7 +15,7 @@ from semantic_kernel.contents import (
 )
 from semantic_kernel.functions import kernel_function
 
-from door import AGENT, USER, Door, Turn
+from door import AGENT, USER, Door, Message, Turn
 from permitslip import Caller, Gate
 from permitslip.semantic_kernel import Guard
 from stage import Stage
@@ -47,7 +47,7 @@ class Driver(Door):
     def __init__(self, stage: Stage) -> None:
         super().__init__(stage)
         stage.revise('["refund"]\n\n[tools.refund]', '["shop-refund"]\n\n[tools.shop-refund]')
-        self.user, self.kernel = USER, Kernel()
+        self.user, self.kernel, self.chats = USER, Kernel(), dict[str, str]()
 
         @kernel_function
         def refund(cents: int, note: str | None = None, quirk: str | None = None) -> str:
@@ -65,6 +65,16 @@ class Driver(Door):
         history = ChatHistory()
         history.add_user_message(json.dumps(args))
         return asyncio.run(self.go_on(history))
+
+    def chat(self, message: Message) -> Turn:
+        self.user, name = message.user, f"{message.user}/{message.session}"
+        history = ChatHistory.restore_chat_history(self.chats.get(name, "{}"))
+        history.add_user_message(message.text)
+        turn = asyncio.run(self.go_on(history))
+        if turn.told is not None:
+            history.add_assistant_message(turn.told)
+            self.chats[name] = history.serialize()
+        return turn
 
     def resume(self, saved: Any, *, args: dict[str, Any] | None = None, user: str = USER) -> Turn:
         self.user, history = user, ChatHistory.restore_chat_history(saved)

@@ -7,6 +7,7 @@ claims approval, or resets a run that has ended.
 import asyncio
 import json
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from temporalio.service import RPCError
@@ -18,9 +19,9 @@ from temporalio.worker import (
 )
 
 from cluster import Queue, Run, wait
-from door import USER, Door, Turn
+from door import AGENT, USER, Door, Message, Turn
 from flows import Agent, Step
-from permitslip import Gate
+from permitslip import Caller, Gate
 from permitslip.temporal import Tools
 from permitslip.temporal._protocol import DISPATCH, RETRY, SIGNAL, THAWED, raw, read
 from stage import Stage, until
@@ -84,6 +85,14 @@ class Driver(Door):
     def ask(self, args: dict[str, Any]) -> Turn:
         self.let_work(True)
         return self.turn(self.queue.start([self.step(args)]))
+
+    def chat(self, message: Message) -> Turn:
+        self.let_work(True)
+        caller = Caller(AGENT, message.user, message.session)
+        step = replace(
+            self.step(message.args), args=message.text, caller=caller, said=[message.text]
+        )
+        return self.turn(self.queue.start([step]))
 
     def resume(self, saved: Any, *, args: dict[str, Any] | None = None, user: str = USER) -> Turn:
         self.meddler.changes = {"caller": {"agent": "support", "user": user}}
