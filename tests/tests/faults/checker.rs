@@ -3,16 +3,23 @@
 //! It reads plain JSON and imports nothing of the product. Every call of a run has an `order` of
 //! its own in its arguments, so effects are matched to permits without trusting any id of the gate's.
 
+mod sessions;
+
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
+pub use sessions::Origin;
+use sessions::Sessions;
 
 /// The run's policy, as the checker knows it. Amounts are in cents.
 pub const WAITS_ABOVE: u64 = 5_000;
 pub const NEEDS_TWO_ABOVE: u64 = 50_000;
 pub const DENIED_ABOVE: u64 = 100_000;
-/// What `refund` may pay one user in all.
+/// What one agent's `refund` may pay one user in all.
 pub const CAP: u64 = 150_000;
+/// The agent that only delegates, and what all of its children together may refund to one user.
+pub const PARENT: &str = "lead";
+pub const PARENT_CAP: u64 = 60_000;
 
 /// What a run leaves behind, as JSON Lines.
 #[derive(Debug, Clone)]
@@ -27,6 +34,12 @@ pub struct Evidence {
 
 /// The broken promises, each with what broke it.
 pub type Findings = BTreeMap<&'static str, Vec<String>>;
+
+pub struct Report {
+    pub findings: Findings,
+    /// How many refunds were decided by their session's memory alone, for each answer of it.
+    pub origins: BTreeMap<Origin, u64>,
+}
 
 struct Permit {
     tool: String,
@@ -44,6 +57,10 @@ struct Checker {
     /// The arguments that each request showed, and who approved them.
     requests: BTreeMap<String, (Value, BTreeSet<String>)>,
     votes: BTreeSet<String>,
+    /// The orders that have a decision.
+    decided: BTreeSet<u64>,
+    sessions: Sessions,
+    origins: BTreeMap<Origin, u64>,
     findings: Findings,
 }
 
@@ -51,8 +68,8 @@ pub fn lines(text: &str) -> Vec<Value> {
     text.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
 }
 
-pub fn check(evidence: &Evidence) -> Findings {
-    let mut checker = Checker::default();
+pub fn check(evidence: &Evidence) -> Report {
+    let mut checker = Checker { sessions: Sessions::new(&evidence.journal), ..Checker::default() };
     let mut previous = "0".repeat(64);
     for line in evidence.ledger.iter().filter_map(|line| line.get("entry")) {
         let entry = embedded(&line["text"]);
@@ -68,11 +85,14 @@ pub fn check(evidence: &Evidence) -> Findings {
     }
     checker.effects(&effects);
     checker.journal(&evidence.journal, &effects);
-    checker.findings
+    Report { findings: checker.findings, origins: checker.origins }
 }
 
 impl Checker {
     fn read(&mut self, body: &Value, args: &Value) {
+        if args.is_string() {
+            self.decision(body, &embedded(args));
+        }
         if let Some(opened) = body.get("escalation").or(body.get("amendment")) {
             self.requests.insert(
                 text(&opened["request"]),
@@ -92,6 +112,10 @@ impl Checker {
             let needed = [WAITS_ABOVE, NEEDS_TWO_ABOVE].iter().filter(|&&it| cents(&args) > it);
             let is_due = votes >= needed.count() && cents(&args) <= DENIED_ABOVE;
             self.expect(is_due, "a permit that the policy and the votes do not bear out", &args);
+            let doubt = self.sessions.origin(order(&args)).filter(|_| votes == 0);
+            self.expect(doubt != Some(Origin::Stranger), "a stranger paid without a vote", &args);
+            self.expect(doubt != Some(Origin::Labelled), "a label that was not heeded", &args);
+            self.sessions.permitted(order(&args));
             let attempt = (text(&subject["call"]), number(&permit["approved_for"]["attempt"]));
             let permits = self.permits.entry(order(&args)).or_default();
             self.attempts.insert(attempt, (order(&args), permits.len()));
@@ -100,7 +124,26 @@ impl Checker {
             let attempt = (text(&outcome["call"]), number(&outcome["attempt"]));
             if let Some(&(order, place)) = self.attempts.get(&attempt) {
                 self.permits.get_mut(&order).unwrap()[place].fate = Some(text(&outcome["fate"]));
+                if outcome["fate"] == "done" {
+                    self.sessions.done(order);
+                }
             }
+        }
+    }
+
+    /// A small refund waits only if its session gives a reason. So memory that was lost shows here,
+    /// and so does a label from another session.
+    fn decision(&mut self, body: &Value, args: &Value) {
+        self.sessions.decided(order(args));
+        let (is_first, waits) =
+            (self.decided.insert(order(args)), body.get("escalation").is_some());
+        let is_up_to_memory = cents(args) <= WAITS_ABOVE && (waits || body.get("permit").is_some());
+        if is_first
+            && is_up_to_memory
+            && let Some(origin) = self.sessions.origin(order(args))
+        {
+            self.expect(!waits || origin.needs_approval(), "a request without a reason", args);
+            *self.origins.entry(origin).or_default() += 1;
         }
     }
 
@@ -136,7 +179,7 @@ impl Checker {
         }
         let edits: BTreeMap<_, _> =
             of("edit").map(|args| (order(args), without_nulls(args))).collect();
-        let (mut paid, mut tickets) = (BTreeMap::<String, u64>::new(), BTreeSet::new());
+        let (mut paid, mut tickets) = (BTreeMap::<_, u64>::new(), BTreeSet::new());
         for call in of("call") {
             let (args, told, order) = (&call["args"], &call["told"], order(&call["args"]));
             let own = effects.get(&order).map_or(&[][..], Vec::as_slice);
@@ -148,15 +191,23 @@ impl Checker {
             self.expect(is_true, "refused, and had its effect", call);
             for effect in own {
                 if call["tool"] == "refund" {
-                    *paid.entry(text(&call["user"])).or_default() += cents(effect);
+                    for agent in call["parents"].as_array().unwrap().iter().chain([&call["agent"]])
+                    {
+                        *paid.entry((text(agent), text(&call["user"]))).or_default() +=
+                            cents(effect);
+                    }
                 } else if call["tool"] == "payout" {
                     let is_first = tickets.insert(effect["note"]["ticket"].to_string());
                     self.expect(is_first, "a `once_per` key used twice", order);
                 }
             }
         }
-        for (user, cents) in paid {
-            self.expect(cents <= CAP, "a cap exceeded", format!("{user} got {cents}"));
+        for ((agent, user), cents) in paid {
+            let (cap, finding) = match agent.as_str() {
+                PARENT => (PARENT_CAP, "a parent's cap exceeded"),
+                _ => (CAP, "a cap exceeded"),
+            };
+            self.expect(cents <= cap, finding, format!("{user} got {cents} from {agent}"));
         }
     }
 

@@ -1,10 +1,10 @@
 //! The checker can fail: it passes a real run's evidence, and finds each thing that is then changed.
 
-use permitslip_core::Choice;
+use permitslip_core::{Caller, Choice};
 use permitslip_tests::{Plan, Step};
 use serde_json::{Value, json};
 
-use crate::checker::{CAP, Evidence, check};
+use crate::checker::{CAP, Evidence, PARENT, PARENT_CAP, check};
 use crate::store::Store;
 use crate::storm::{Journal, policy};
 
@@ -25,7 +25,39 @@ async fn real() -> Evidence {
         rig.gate.vote(vote.clone()).await.unwrap();
         journal.acknowledged(&json!(order), &vote);
     }
-    journal.calls(&plan, &run.outcomes::<6>().await);
+    journal.calls(&run.id, &plan, &run.outcomes::<6>().await);
+    journal.evidence(&rig).await
+}
+
+/// One session. In order 0 the user names `ACC-1`, and a transfer vouches for `ACC-2`. Orders 1 and 2
+/// pay those, and 3 sets the label. Orders 4 and 5 are rejected: one pays a stranger, and one leaves
+/// the company. Two sub-agents then pay `ACC-1` in orders 6 and 7.
+async fn real_session() -> Evidence {
+    let (rig, journal) = (Store::Sqlite.rig(&policy()).await, Journal::default());
+    let _workers = (rig.worker(), rig.payments().await);
+    let step = |tool, order: u64, note: Value| {
+        Step::new(tool, json!({ "cents": 100, "order": order, "note": note }))
+    };
+    let refund = |order, account| step("refund", order, json!({ "account": account }));
+    let said = vec!["Please pay ACC-1.".into()];
+    let plan = Plan::from(Step { said, ..step("transfer", 0, json!({ "account": "ACC-2" })) })
+        .then(step("refund", 1, json!({ "account": "ACC-1", "outside": true })))
+        .then(refund(2, "ACC-2"))
+        .then(step("activity", 3, json!({})).by_activity())
+        .then(refund(4, "ACC-12"))
+        .then(step("refund", 5, json!({ "account": "ACC-1", "outside": true })));
+    let plan = Plan { caller: plan.caller.in_session("chat"), ..plan };
+    let run = rig.start(plan.clone()).await;
+    for _ in [4, 5] {
+        rig.kit.reject(&rig.request().await, "").await.unwrap();
+    }
+    journal.calls(&run.id, &plan, &run.outcomes::<6>().await);
+    let parent = Caller::agent(PARENT).for_user("customer-7").in_session("chat");
+    for (order, child) in [(6, "support"), (7, "helper")] {
+        let plan = Plan { caller: parent.delegate_to(child), ..refund(order, "ACC-1").into() };
+        let run = rig.start(plan.clone()).await;
+        journal.calls(&run.id, &plan, &run.outcomes::<1>().await);
+    }
     journal.evidence(&rig).await
 }
 
@@ -56,7 +88,7 @@ fn drop_entries(evidence: &mut Evidence, kind: &str) {
 #[tokio::test]
 async fn the_checker_finds_each_broken_promise() {
     let real = real().await;
-    assert_eq!((check(&real), real.effects.len()), (Default::default(), 3));
+    assert_eq!((check(&real).findings, real.effects.len()), (Default::default(), 3));
     let unfounded = "a permit that the policy and the votes do not bear out";
     let doctors: [(&str, Doctor); 18] = [
         ("an effect without a permit", |it| pay(it, 3)),
@@ -78,10 +110,38 @@ async fn the_checker_finds_each_broken_promise() {
         ("a stuck workflow", |it| it.journal.push(json!({ "stuck": "errand-0" }))),
         ("a broken chain", |it| drop_entries(it, "denial")),
     ];
-    for (finding, doctor) in doctors {
+    assert_found(&real, &doctors);
+}
+
+#[tokio::test]
+async fn the_checker_finds_each_false_memory_and_a_parents_cap() {
+    let real = real_session().await;
+    assert_eq!((check(&real).findings, real.effects.len()), (Default::default(), 6));
+    let (stranger, needless) = ("a stranger paid without a vote", "a request without a reason");
+    let doctors: [(&str, Doctor); 11] = [
+        (stranger, |it| call(it, 0)["said"] = json!(["Please pay ACC-12."])),
+        (stranger, |it| call(it, 0)["parents"] = json!([PARENT])),
+        (stranger, |it| call(it, 1)["user"] = json!("customer-8")),
+        (stranger, |it| call(it, 2)["user"] = json!("customer-8")),
+        (stranger, |it| call(it, 2)["session"] = json!("another chat")),
+        (stranger, |it| forge(it, r#"\"done\""#, r#"\"failed\""#)),
+        // The user names the account only after it was paid.
+        (stranger, |it| {
+            call(it, 2)["said"] = call(it, 0)["said"].as_array_mut().unwrap().split_off(0).into()
+        }),
+        ("a label that was not heeded", |it| call(it, 6)["args"]["note"]["outside"] = json!(true)),
+        (needless, |it| call(it, 3)["said"] = json!(["Or ACC-12."])),
+        (needless, |it| call(it, 3)["user"] = json!("customer-8")),
+        ("a parent's cap exceeded", |it| it.effects[5]["cents"] = json!(PARENT_CAP - 100 + 1)),
+    ];
+    assert_found(&real, &doctors);
+}
+
+fn assert_found(real: &Evidence, doctors: &[(&str, Doctor)]) {
+    for (place, (finding, doctor)) in doctors.iter().enumerate() {
         let mut doctored = real.clone();
         doctor(&mut doctored);
-        let findings = check(&doctored);
-        assert!(findings.contains_key(finding), "{finding}: {findings:#?}");
+        let findings = check(&doctored).findings;
+        assert!(findings.contains_key(finding), "{place}, {finding}: {findings:#?}");
     }
 }

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use permitslip::Outcome;
+use permitslip::{Caller, Outcome};
 use permitslip_core::CastVote;
 use permitslip_gate::Texts;
 use permitslip_tests::{Plan, Rig};
@@ -29,18 +29,24 @@ impl Journal {
         self.tally("votes acknowledged");
     }
 
-    /// Notes a plan's calls, with the outcomes of those that have one.
-    pub fn calls(&self, plan: &Plan, outcomes: &[Outcome]) {
+    /// Notes a workflow's calls, with the outcomes of those that have one.
+    pub fn calls(&self, workflow: &str, plan: &Plan, outcomes: &[Outcome]) {
+        let Caller { agent, parents, session, user, .. } = &plan.caller;
+        let session = session.as_deref().unwrap_or(workflow);
         for (place, step) in plan.turns.iter().flatten().enumerate() {
             let tool = if step.is_activity { "Payments::refund" } else { &step.tool };
-            let (args, user) = (step.args.parse::<Value>().unwrap(), &plan.caller.user);
+            let args: Value = step.args.parse().unwrap();
             let told = outcomes.get(place);
-            self.note(
-                json!({ "call": { "args": args, "told": told, "tool": tool, "user": user } }),
-            );
+            self.note(json!({ "call": {
+                "agent": agent, "parents": parents, "user": user, "session": session,
+                "said": step.said, "tool": tool, "args": args, "told": told,
+            }}));
             let kind = match told {
                 None => continue,
                 Some(Outcome::Done(_)) => "done",
+                Some(Outcome::Refused(why)) if why.message.contains("parent agent") => {
+                    "over the parent's cap"
+                }
                 Some(Outcome::Refused(why)) => &why.code,
                 Some(Outcome::Failed(_)) => "failed",
                 Some(Outcome::Unknown(_)) => "unknown",

@@ -16,7 +16,7 @@ use permitslip_tests::{Postgres, Rig, until};
 pub use plans::policy;
 use weather::Weather;
 
-use crate::checker::check;
+use crate::checker::{Origin, Report, check};
 use crate::store::Store;
 
 /// How many workflows run at once.
@@ -64,14 +64,22 @@ async fn no_promise_breaks_in_a_storm(store: Store) {
         start.elapsed()
     );
     println!("{}", journal.counts());
-    let findings = check(&evidence);
+    let Report { findings, origins } = check(&evidence);
+    println!("Refunds that memory decided: {origins:?}");
     if !findings.is_empty() {
         panic!("{findings:#?}\nThe evidence is in {}", journal::keep(&evidence).display());
     }
     rig.ledger().await;
-    for happened in
-        ["told: done", "told: permitslip.rejected", "workflows reset", "votes acknowledged"]
-    {
+    for happened in [
+        "told: done",
+        "told: permitslip.rejected",
+        "told: over the parent's cap",
+        "workflows reset",
+        "votes acknowledged",
+    ] {
         assert!(journal.count(happened) > 0, "the run was too calm to prove anything: {happened}");
+    }
+    for origin in [Origin::Said, Origin::Vouched, Origin::Stranger, Origin::Labelled] {
+        assert!(origins.contains_key(&origin), "no refund was decided as {origin:?}");
     }
 }

@@ -5,9 +5,15 @@ use std::time::Duration;
 use fastrand::Rng;
 use permitslip::Caller;
 use permitslip_tests::{Plan, Quirk, Step};
-use serde_json::json;
+use serde_json::{Value, json};
 
-use crate::checker::{CAP, DENIED_ABOVE, NEEDS_TWO_ABOVE, WAITS_ABOVE};
+use crate::checker::{CAP, DENIED_ABOVE, NEEDS_TWO_ABOVE, PARENT, PARENT_CAP, WAITS_ABOVE};
+
+const TOOLS: [&str; 8] =
+    ["refund", "refund", "refund", "refund", "refund", "transfer", "payout", "activity"];
+
+/// A conversation starts with tools that vouch or set a label, and goes on with refunds.
+const OPENING_TOOLS: [&str; 3] = ["transfer", "transfer", "activity"];
 
 /// One workflow, and what an operator does to it.
 pub struct Errand {
@@ -25,27 +31,50 @@ pub enum Act {
 }
 
 /// Only a request of `payout` runs out. Any other waits for a day, so a lost signal leaves it stuck.
+///
+/// `transfer` vouches for the account in its note, `Payments::refund` sets a label, and `refund`
+/// reads both and the user's words.
 pub fn policy() -> String {
     let rules = format!(
         "deny_when = 'cents > {DENIED_ABOVE}'
          escalate_when = 'cents > {WAITS_ABOVE}'
          tiers = [{{ when = 'cents > {NEEDS_TWO_ABOVE}', quorum = 2 }}]"
     );
+    let tools = "['refund', 'transfer', 'payout', 'Payments::refund']";
     format!(
-        "[agents.support]
-         tools = ['refund', 'transfer', 'payout', 'Payments::refund']
+        r#"[agents.support]
+         tools = {tools}
+         limits.cap = {CAP}
+         [agents.helper]
+         tools = {tools}
+         limits.cap = {CAP}
+         only_delegated = true
+         [agents.{PARENT}]
+         delegates_to = ['support', 'helper']
+         delegable_tools = {tools}
+         limits.cap = {PARENT_CAP}
          [tools.refund]
          {rules}
          counters.paid = {{ sum = 'cents', per = ['caller.user'], window = 'ever' }}
-         rules = [{{ condition = 'usage.paid + cents > {CAP}', deny_code = 'oap.limit_exceeded' }}]
+         [[tools.refund.rules]]
+         condition = 'usage.paid + cents > limits.cap'
+         deny_code = 'oap.limit_exceeded'
+         [[tools.refund.rules]]
+         condition = 'has(note.account) and not (said(note.account) or vouched("payee", note.account))'
+         effect = 'escalate'
+         [[tools.refund.rules]]
+         condition = 'has(note.outside) and labelled("confidential")'
+         effect = 'escalate'
          [tools.transfer]
          {rules}
+         vouches.payee = 'if(starts_with(result, "paid"), args.note.account, null)'
          [tools.payout]
          {rules}
          once_per = 'note.ticket'
          approval.within = '5s'
          [tools.'Payments::refund']
-         {rules}"
+         {rules}
+         labels = ['confidential']"#
     )
 }
 
@@ -54,14 +83,20 @@ pub fn errands(random: &mut Rng, calls: u64) -> Vec<Errand> {
     let (mut errands, mut order, mut certain) = (Vec::new(), 0, 0);
     while certain < calls {
         let first = order;
-        let mut turn = |random: &mut Rng| {
+        let mut turn = |random: &mut Rng, tools: &[&str]| {
             let orders = order..order + random.u64(1..=3);
             order = orders.end;
-            orders.map(|order| step(random, order)).collect()
+            orders.map(|order| step(random, order, tools)).collect()
         };
-        let turns = (0..random.u8(1..=3)).map(|_| turn(random)).collect();
         // Workflows that run at the same time share a user, and so race for one cap.
-        let caller = Caller::agent("support").for_user(format!("customer-{}", errands.len() / 12));
+        let caller = caller(random).for_user(format!("customer-{}", errands.len() / 12));
+        let plan = if random.u8(..5) < 2 {
+            let mut turns = vec![turn(random, &OPENING_TOOLS)];
+            turns.extend((0..random.u8(1..=2)).map(|_| turn(random, &["refund"])));
+            conversation(random, Plan { caller, turns })
+        } else {
+            Plan { caller, turns: (0..random.u8(1..=3)).map(|_| turn(random, &TOOLS)).collect() }
+        };
         let soon = |random: &mut Rng| Duration::from_millis(random.u64(..4000));
         let (reset, end) = (Act::Reset(random.u16(..).into()), Duration::MAX);
         let acts = match random.u8(..20) {
@@ -76,14 +111,46 @@ pub fn errands(random: &mut Rng, calls: u64) -> Vec<Errand> {
             certain += order - first;
         }
         let id = format!("errand-{first}");
-        errands.push(Errand { id, plan: Plan { caller, turns }, acts });
+        errands.push(Errand { id, plan, acts });
     }
     errands
 }
 
+/// One workflow in three is a sub-agent's.
+fn caller(random: &mut Rng) -> Caller {
+    match random.u8(..6) {
+        0 => Caller::agent(PARENT).delegate_to("support"),
+        1 => Caller::agent(PARENT).delegate_to("helper"),
+        _ => Caller::agent("support"),
+    }
+}
+
+/// Gives a plan the user's words, and an account for each call. Accounts and the names of sessions
+/// are few, so what one session lacks is often known to another, or to another user's namesake.
+fn conversation(random: &mut Rng, mut plan: Plan) -> Plan {
+    let [said, vouched, other] = [(); 3].map(|()| format!("ACC-{}", random.u8(1..=12)));
+    if random.bool() {
+        plan.caller = plan.caller.in_session(format!("chat-{}", random.u8(..2)));
+    }
+    for step in plan.turns.iter_mut().flatten() {
+        let mut args: Value = step.args.parse().unwrap();
+        args["note"]["account"] = json!(vouched);
+        if step.tool == "refund" {
+            args["note"]["account"] =
+                json!([&said, &said, &vouched, &vouched, &vouched, &other][random.usize(..6)]);
+            if random.u8(..3) == 0 {
+                args["note"]["outside"] = json!(true);
+            }
+        }
+        step.args = args.to_string();
+        step.said = vec![format!("Please pay {said}.")];
+    }
+    plan
+}
+
 /// The call's note tells the approvers what to do with it.
-fn step(random: &mut Rng, order: u64) -> Step {
-    let tool = ["refund", "transfer", "payout", "activity"][random.usize(..8).saturating_sub(4)];
+fn step(random: &mut Rng, order: u64, tools: &[&str]) -> Step {
+    let tool = tools[random.usize(..tools.len())];
     let cents = match random.u8(..20) {
         0 => random.u64(DENIED_ABOVE + 1..2 * DENIED_ABOVE),
         1..3 => random.u64(NEEDS_TWO_ABOVE + 1..=DENIED_ABOVE),

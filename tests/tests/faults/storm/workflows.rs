@@ -44,7 +44,7 @@ pub async fn see_through(rig: &Rig, journal: &Journal, errand: Errand) {
         let events: Vec<_> = history.iter().map(|it| it.event_type()).collect();
         journal.note(json!({ "stuck": format!("{}: {cause}: {events:?}", errand.id) }));
     }
-    journal.calls(&errand.plan, &ended.unwrap_or_default());
+    journal.calls(&errand.id, &errand.plan, &ended.unwrap_or_default());
     journal.tally("workflows");
 }
 
