@@ -4,6 +4,7 @@ mod biscuit;
 mod cedar;
 mod deciding;
 mod ours;
+mod remembering;
 mod tenuo;
 mod verifying;
 
@@ -15,9 +16,10 @@ fn main() -> Result<()> {
     let args: Vec<_> = std::env::args().skip(1).collect();
     match args.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         ["deciding"] => deciding::run(),
+        ["remembering"] => remembering::run(),
         ["verifying"] => verifying::run(),
         [verifying::CHILD, file] => verifying::child(file),
-        _ => bail!("usage: permitslip-peers deciding|verifying"),
+        _ => bail!("usage: permitslip-peers deciding|remembering|verifying"),
     }
 }
 

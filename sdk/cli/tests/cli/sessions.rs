@@ -409,7 +409,7 @@ fn show_traces_no_value_that_passed_and_says_when_no_result_held_one() {
         origin["text"]
             .as_str()
             .unwrap()
-            .ends_with("No result that is kept of this session holds it.")
+            .ends_with("It appears in no result that this session has kept.")
     );
     assert_eq!(origin["source"], Value::Null);
 }

@@ -153,7 +153,7 @@ impl fmt::Display for Trace {
             Some(Source { tool, time, .. }) => {
                 write!(f, " It first appears in the result of `{tool}` at {time}.")
             }
-            None => f.write_str(" No result that is kept of this session holds it."),
+            None => f.write_str(" It appears in no result that this session has kept."),
         }
     }
 }
