@@ -56,6 +56,7 @@ impl Step {
                     Proof::Passkey(_) => "with a passkey",
                     Proof::Ed25519(_) => "with their own key",
                     Proof::Attested(_) => "while signed in",
+                    Proof::Application(_) => "in an application",
                 };
                 let (did, tone) = match signed.vote.verdict {
                     Choice::Approve => ("approved", "good"),
@@ -83,6 +84,9 @@ impl Step {
                     ("The tool could not say what it did".into(), text, "warn")
                 }
             },
+            Body::Revocation { actor, .. } => {
+                (format!("{actor} ended the answer's effect on later calls"), "", "plain")
+            }
             Body::Redemption { .. } => ("The permit was redeemed".into(), "", "plain"),
             Body::Settlement { .. } => ("The call was given up".into(), text, "warn"),
             Body::Resolution { actor, .. } => {

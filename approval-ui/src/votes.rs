@@ -66,8 +66,14 @@ pub(crate) async fn prepare(
     Json(draft): Json<Draft>,
 ) -> Answer<Json<Value>> {
     let Draft { requests, verdict, reason, signer } = draft;
-    let ballot =
-        Ballot { requests, verdict, reason: reason.trim().into(), signer, time: session.now() };
+    let ballot = Ballot {
+        standing: None,
+        requests,
+        verdict,
+        reason: reason.trim().into(),
+        signer,
+        time: session.now(),
+    };
     let challenge = session.challenge(&ballot).await?;
     // Spare the person a fingerprint that cannot count.
     if let [id] = ballot.requests[..] {

@@ -107,7 +107,7 @@ impl<S: Read + Write + Seek> Auditor<S> {
             partial: trust.partial,
             documents: Documents::default(),
             engine: LatestEngine::default(),
-            calls: Calls::default(),
+            calls: Calls::of_ledger(),
             reservations: Reservations::default(),
             sessions: Sessions::default(),
             scratch: Scratch::new(scratch),
@@ -163,6 +163,9 @@ impl<S: Read + Write + Seek> Auditor<S> {
     pub(crate) fn start(&mut self, Header { call, checkpoint, .. }: Header) {
         self.excerpt = call.map(|_| checkpoint.tree());
         self.audit.call = call;
+        if call.is_some() {
+            self.calls = Calls::default();
+        }
         self.expect(checkpoint, false);
     }
 

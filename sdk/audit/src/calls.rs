@@ -4,12 +4,13 @@ use std::collections::HashMap;
 use std::io::{Read, Seek, Write};
 
 use permitslip_core::{
-    ApprovalRule, AttemptStatus, Authority, Body, CallId, Caller, Choice, Closed, Fault, Grant,
-    Passport, RecordedVote, Refusal, RequestId, Status, Subject, Time, VoteCounter, VoteError,
+    ApprovalRule, AttemptStatus, Authority, Body, CallId, Caller, Choice, Closed, Decided, Fault,
+    Grant, Passport, RecordedVote, Refusal, RequestId, Status, Subject, VoteCounter, VoteError,
 };
 
 use crate::counters::Increment;
 use crate::replay::Replay;
+use crate::requests::{Request, Shown, Standings};
 use crate::scratch::Scratch;
 
 #[derive(Default)]
@@ -17,6 +18,8 @@ pub(crate) struct Calls {
     open: HashMap<CallId, OpenCall>,
     /// How many permits were given while an earlier attempt had not reported.
     pub repeated: u64,
+    /// None in the proof of one call, which holds no other call's request.
+    standings: Option<Standings>,
 }
 
 /// A call that may still get a permit.
@@ -35,20 +38,12 @@ struct OpenCall {
     request: Option<Box<Request>>,
 }
 
-struct Request {
-    id: RequestId,
-    subject: Subject,
-    /// Nobody, if the caller was erased.
-    caller: Caller,
-    rule: ApprovalRule,
-    widens: Option<Time>,
-    deadline: Time,
-    votes: Vec<RecordedVote>,
-    /// How it closed, and when.
-    closed: Option<(Closed, Time)>,
-}
-
 impl Calls {
+    /// For a whole ledger. The default is for the proof of one call.
+    pub(crate) fn of_ledger() -> Self {
+        Self { standings: Some(Standings::default()), ..Self::default() }
+    }
+
     pub(crate) fn follow<S: Read + Write + Seek>(
         &mut self,
         replay: &Replay,
@@ -65,6 +60,27 @@ impl Calls {
         let is_first = call.attempts == 0;
         self.repeated += u64::from(matches!(entry.body, Body::Permit(_)) && call.unreported > 0);
         let ended = call.follow(replay, authority)?;
+        if let Some(standings) = &mut self.standings {
+            match &entry.body {
+                Body::Closure { state: Closed::Approved, .. } if let Some(it) = &call.request => {
+                    standings.start(it, entry.time);
+                }
+                Body::Closure { request, .. } | Body::Revocation { request, .. } => {
+                    standings.end(*request)
+                }
+                Body::Permit(Grant { approval: Some(it), decision, .. })
+                    if it.standing.is_some() =>
+                {
+                    standings.check_use(
+                        it,
+                        (decision, replay.plaintext()),
+                        authority,
+                        entry.time,
+                    )?;
+                }
+                _ => {}
+            }
+        }
         if is_first && (ended || call.attempts > 0) {
             Increment::of_call(id, !ended).record(entry.index, scratch);
         }
@@ -101,14 +117,20 @@ impl OpenCall {
                     let old = self.request(*replaces)?;
                     old.vote_counter(authority, now).admits(actor)?;
                     latest = old.deadline;
+                    let is_new =
+                        replay.plaintext().is_some_and(|it| !old.showed(&it.context.reasons));
+                    if is_new && !rule.editors.contains(actor) {
+                        return Err(Fault::OtherRule);
+                    }
                     self.floors = vec![old.rule.clone()];
                 } else if decision.engine > 1 {
                     self.follow_policy(&decision.subject, replay);
                 }
-                if *deadline > latest || !self.may_ask_under(rule, replay) {
+                if *deadline > latest || !self.may_ask_under(rule, decision, replay) {
                     return Err(Fault::OtherRule);
                 }
                 self.check_floor(replay)?;
+                self.check_asked(replay)?;
                 self.request = Some(Box::new(Request {
                     id: *request,
                     subject: decision.subject.clone(),
@@ -120,6 +142,8 @@ impl OpenCall {
                     deadline: *deadline,
                     votes: Vec::new(),
                     closed: None,
+                    input_hash: decision.input_hash,
+                    shown: replay.plaintext().map(|it| Shown::of(decision, it, now)),
                 }));
             }
             Body::Vote(signed) => {
@@ -161,7 +185,7 @@ impl OpenCall {
             }
             Body::Closure { .. } | Body::Repeat { .. } => return Ok(true),
             Body::Settlement { .. } | Body::Resolution { .. } => return Ok(true),
-            Body::Erasure { .. } | Body::Change(_) => {}
+            Body::Revocation { .. } | Body::Erasure { .. } | Body::Change(_) => {}
         }
         Ok(false)
     }
@@ -192,6 +216,7 @@ impl OpenCall {
             return Err(Fault::Forbidden("the tool was frozen"));
         }
         self.check_floor(replay)?;
+        self.check_asked(replay)?;
         let policy =
             replay.policy.as_deref().ok_or(Fault::Forbidden("no policy named the tool"))?;
         if grant.not_enforced {
@@ -226,28 +251,33 @@ impl OpenCall {
             ("oap.approval_required", Some(approval)) => approval,
             _ => return Err(Fault::Forbidden("the call was neither allowed nor approved")),
         };
+        if approval.standing.is_some() {
+            let edited = Fault::Forbidden("no standing approval covers an edit");
+            return if self.floors.is_empty() { Ok(()) } else { Err(edited) };
+        }
         let request = self.request(approval.request)?;
-        let rule = replay.decide()?.and_then(|it| it.rule).unwrap_or_else(|| request.rule.clone());
+        if !replay.plaintext().is_none_or(|it| request.showed(&it.context.reasons)) {
+            return Err(Fault::Forbidden("its approvers were not shown one of its reasons"));
+        }
         let caller = replay.plaintext().map_or(&request.caller, |it| it.decided_caller());
-        let vote_counter = VoteCounter {
+        let counter = VoteCounter {
             subject: &decided.subject,
             caller,
-            rule: &rule,
             ..request.vote_counter(authority, now)
         };
-        let named = request.votes.iter().filter(|it| approval.votes.contains(&it.vote.digest()));
-        let mut named: Vec<_> = named.cloned().collect();
+        let mut named = request.named(approval);
+        let mut of_the_day = None;
         if is_first_engine {
             for vote in &mut named {
                 vote.index = replay.entry.index;
                 vote.widened = true;
             }
+            of_the_day = decided.rule.as_deref().and_then(|name| policy.approval_of(name));
         }
-        if vote_counter.quorum(&named).is_none() {
-            return Err(Fault::TooFewVotes {
-                valid: vote_counter.approvals(&named).len(),
-                quorum: rule.quorum,
-            });
+        let is_met = |rule| VoteCounter { rule, ..counter }.quorum(&named).is_some();
+        if !is_met(&request.rule) && !of_the_day.is_some_and(is_met) {
+            let (valid, quorum) = (counter.approvals(&named).len(), request.rule.people());
+            return Err(Fault::TooFewVotes { valid, quorum });
         }
         match request.closed {
             Some((Closed::Approved, at)) if now < at + request.rule.valid_for => Ok(()),
@@ -271,21 +301,36 @@ impl OpenCall {
                 .plaintext()
                 .and_then(|it| it.context.edited.as_ref())
                 .map(|edit| &edit.floor);
-            let all = || rules_of(replay).cloned();
-            let named: Vec<_> = all().filter(|rule| named == Some(rule)).take(1).collect();
-            self.floors = if named.is_empty() { all().collect() } else { named };
+            self.floors = match named.filter(|it| rules_of(replay).any(|rule| it.includes(rule))) {
+                Some(named) => vec![named.clone()],
+                None => rules_of(replay).cloned().collect(),
+            };
         }
     }
 
-    /// Whether the policy has this rule. That can be told even of a call whose texts are missing.
-    fn may_ask_under(&self, rule: &ApprovalRule, replay: &Replay) -> bool {
-        let follows = |floor: &ApprovalRule| {
-            rule == floor || rules_of(replay).any(|it| it.stricter(floor) == *rule)
-        };
-        if self.floors.is_empty() {
-            rules_of(replay).any(|it| it == rule)
-        } else {
-            self.floors.iter().any(follows)
+    /// Whether it asks all that the rule which decided does, and an edit's floor. That can be told
+    /// even of a call whose texts are missing.
+    fn may_ask_under(&self, rule: &ApprovalRule, decided: &Decided, replay: &Replay) -> bool {
+        let policy = replay.policy.as_deref();
+        let deciding =
+            policy.zip(decided.rule.as_deref()).and_then(|(it, name)| it.approval_of(name));
+        match &self.floors[..] {
+            [] => deciding.is_some_and(|it| rule.includes(it)),
+            // Engine 1 took the group of one of the two.
+            floors if decided.engine == 1 => floors.iter().any(|it| rule.quorum >= it.quorum),
+            floors => {
+                deciding.is_none_or(|it| rule.includes(it))
+                    && floors.iter().any(|it| rule.includes(it))
+            }
+        }
+    }
+
+    /// A decision may read the calendar as it was when its call began to wait, and at no other time.
+    fn check_asked(&self, replay: &Replay) -> Result<(), Fault> {
+        let Some(asked) = replay.plaintext().and_then(|it| it.context.asked) else { return Ok(()) };
+        match &self.request {
+            Some(request) if request.shown.as_ref().is_none_or(|it| it.since == asked) => Ok(()),
+            _ => Err(Fault::OtherDecision("reads the calendar at another time".into())),
         }
     }
 
@@ -309,13 +354,5 @@ impl OpenCall {
 }
 
 fn rules_of(replay: &Replay) -> impl Iterator<Item = &ApprovalRule> {
-    replay.policy.iter().flat_map(|it| it.approval().into_iter().chain(it.tiers()))
-}
-
-impl Request {
-    fn vote_counter<'a>(&'a self, authority: &'a Authority, now: Time) -> VoteCounter<'a> {
-        let Self { id, subject, caller, rule, widens, .. } = self;
-        let widened = widens.is_some_and(|time| time <= now);
-        VoteCounter { request: *id, subject, caller, rule, authority, widened }
-    }
+    replay.policy.iter().flat_map(|it| it.approvals())
 }

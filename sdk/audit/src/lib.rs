@@ -29,6 +29,7 @@ mod engine;
 mod passports;
 mod replay;
 mod report;
+mod requests;
 mod reservations;
 mod scratch;
 mod sessions;

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use permitslip_core::{
-    ApprovalRule, Body, Decided, Decision, DecisionPlaintext, Detail, ENGINE, Entry, Fault, Input,
-    Passport, PassportRef, PassportSeen, SessionId, Standing, ToolPolicy, screen,
+    Body, Decided, Decision, DecisionPlaintext, Detail, ENGINE, Entry, Fault, Input, Passport,
+    PassportRef, PassportSeen, Reason, SessionId, Standing, ToolPolicy, screen,
 };
 
 use crate::counters::Increment;
@@ -25,8 +25,6 @@ pub(crate) struct Replay {
 pub(crate) struct Redecided {
     /// False if an earlier engine made it, and today's makes it otherwise.
     pub is_same: bool,
-    /// The rule that approvals must meet, if it came out the same.
-    pub rule: Option<ApprovalRule>,
     /// What a permit adds to counters.
     pub increments: Vec<Increment>,
 }
@@ -60,6 +58,9 @@ impl Replay {
             }
             screened.recall(shown.context.memory.clone());
         }
+        if let (Ok(screened), Some(asked)) = (&mut screened, shown.context.asked) {
+            screened.waits_since(asked);
+        }
         let mut decision = screened.as_ref().map_or_else(Clone::clone, |it| it.decide(usage));
         if let Some(edit) = &shown.context.edited {
             decision = edit.constrain(decision);
@@ -74,7 +75,7 @@ impl Replay {
             Body::Permit(grant) => reservations::increments(grant, shown, screened),
             _ => Vec::new(),
         };
-        Ok(Some(Redecided { is_same, rule: decision.approval.filter(|_| is_same), increments }))
+        Ok(Some(Redecided { is_same, increments }))
     }
 
     fn input<'a>(&'a self, decided: &'a Decided, shown: &'a DecisionPlaintext) -> Input<'a> {
@@ -115,6 +116,10 @@ fn difference(
         }
         _ => true,
     };
+    let names = |reasons: &[Reason]| reasons.iter().map(|it| it.rule.clone()).collect::<Vec<_>>();
+    let has_the_same_reasons = decided.engine == 1
+        || (names(&today.reasons) == names(&shown.context.reasons)
+            && today.scope == shown.context.scope);
     let runs = match body {
         Body::Denial(_) | Body::Repeat { .. } => None,
         Body::Permit(grant) if grant.not_enforced => Some(shown.decided_args()),
@@ -124,6 +129,8 @@ fn difference(
         Some(format!("gives {}, not {}", today.code, decided.code))
     } else if verdict.is_some_and(|it| it != today.verdict) || !asks_the_same {
         Some(format!("does not lead to this {}", body.kind()))
+    } else if !has_the_same_reasons {
+        Some("gives other reasons for approval".into())
     } else if runs.is_some_and(|args| *args != shown.args) {
         Some("lets other arguments run".into())
     } else {

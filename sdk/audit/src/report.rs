@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use permitslip_core::{AttemptStatus, Body, CallId, Detail, Digest, Entry, Salt, Time};
+use permitslip_core::{AttemptStatus, Body, CallId, Detail, Digest, Entry, Proof, Salt, Time};
 use serde::Serialize;
 
 use crate::engine::is_refused_by_gate;
@@ -50,6 +50,10 @@ pub struct Audit {
     pub latest: Option<Time>,
     /// Votes that rest on the inbox's word, and not on a key of the voter's own.
     pub attested_votes: u64,
+    /// Votes that rest on the word of the application that passed them on.
+    pub application_votes: u64,
+    /// Permits that rest on a standing approval.
+    pub standing: u64,
     /// Entries that hash texts: arguments, results or reasons.
     pub texts: u64,
     /// Those whose texts were not there to check.
@@ -97,6 +101,11 @@ impl Audit {
             (self.backdated, "Entries dated before an earlier one, so that a clock was wrong"),
             (self.repeated, "Attempts that rest on their tool's word that repeating is safe"),
             (self.attested_votes, "Votes that rest on the inbox's word for who signed in"),
+            (self.application_votes, "Votes that rest on an application's word for who cast them"),
+            (
+                self.call.map_or(0, |_| self.standing),
+                "Permits that rest on a standing approval, which only the whole ledger shows",
+            ),
             (self.not_enforced, "Calls that ran in observe mode, whatever was decided"),
             (
                 self.unchecked_passports,
@@ -140,12 +149,17 @@ impl Audit {
         match body {
             Body::Permit(grant) => {
                 self.approved += u64::from(grant.approval.is_some());
+                self.standing +=
+                    u64::from(grant.approval.as_ref().is_some_and(|it| it.standing.is_some()));
                 self.not_enforced += u64::from(grant.not_enforced);
             }
             Body::Outcome { fate: AttemptStatus::Done, text_hash, .. } if self.call.is_some() => {
                 self.result_hashes.push(*text_hash);
             }
-            Body::Vote(signed) => self.attested_votes += u64::from(signed.proof.is_attested()),
+            Body::Vote(signed) => {
+                self.attested_votes += u64::from(matches!(signed.proof, Proof::Attested(_)));
+                self.application_votes += u64::from(matches!(signed.proof, Proof::Application(_)));
+            }
             Body::Erasure { texts, .. } => {
                 self.erased_texts = self.erased_texts.saturating_add(*texts)
             }

@@ -265,7 +265,7 @@ async fn held_against(gate: &Gate, anchor: &Anchor, noted: u64) -> Result<(Level
 
 /// The first of a tool's approval rules that its approvers cannot meet, in words.
 fn lack_of_voters(policy: &ToolPolicy, authority: &Authority) -> Option<String> {
-    policy.approval().into_iter().chain(policy.tiers()).find_map(|rule| {
+    policy.approvals().filter(|rule| !rule.needs_user()).find_map(|rule| {
         let able = voters(authority, Some(rule));
         let group = rule.group.as_ref().map(|group| format!(" from the group {group:?}"));
         let needed = count(rule.quorum as usize, "approval") + &group.unwrap_or_default();

@@ -150,6 +150,10 @@ pub enum AccessError {
     BadAnswer,
     #[error("this API key has been revoked")]
     RevokedApiKey,
+    #[error(
+        "this is no current key of an application; make one with `permitslip api-key add --application`"
+    )]
+    NoApplication,
     #[error("this sign-in is no longer valid; try again")]
     StaleChallenge,
     #[error("this invitation was used already, or has run out; ask for a new one")]

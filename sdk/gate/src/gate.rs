@@ -20,6 +20,7 @@ use crate::outbox::delivery::{self, NoticeSender};
 use crate::outbox::routing::{self, Route};
 use crate::outbox::{self, OutboxSender};
 use crate::query::Records;
+use crate::requests::application::Application;
 use crate::requests::{self, amend, timekeeper, workflow};
 use crate::store::{Store, hourly_counts};
 
@@ -140,11 +141,23 @@ impl Gate {
     /// Replaces a waiting request by one with other arguments, and gives the new request.
     ///
     /// The edit is decided with the facts that the approver saw, and with the real value behind each
-    /// mask. If the worker then reads other facts, it asks again. No vote carries over, and the
-    /// stricter of the two rules holds. If the edit is denied, the old request still waits.
+    /// mask. If the worker then reads other facts, it asks again. No vote carries over, and all that
+    /// either request requires must be met. If the edit is denied, the old request still waits.
     #[tracing::instrument(skip_all, fields(%request))]
     pub async fn amend(&self, request: RequestId, args: &str, editor: &str) -> Result<Request> {
         amend::amend(&self.store, request, args, editor).await
+    }
+
+    /// Ends a request's standing approval at once, or takes its rejection back. For a rejection,
+    /// `actor` must be an approver who could have voted on it.
+    #[tracing::instrument(skip_all, fields(%request))]
+    pub async fn revoke(&self, request: RequestId, actor: &str) -> Result<()> {
+        requests::revoke(&self.store, request, actor).await
+    }
+
+    /// Lets the application that has this key read its agents' requests, and pass on people's votes.
+    pub fn application(&self, secret: &str) -> Application {
+        Application::new(self.clone(), secret)
     }
 
     /// Takes in what a request's workflow saw, and says what it does next.

@@ -64,6 +64,7 @@ impl Harness {
         let person = SignIn(&self.gate).session(session).await.unwrap().unwrap();
         let (signer, time) = (person.signers()[0].id(), self.gate.now());
         let ballot = Ballot {
+            standing: None,
             requests: vec![request],
             verdict: Choice::Approve,
             reason: String::new(),
@@ -196,7 +197,7 @@ on_both_stores! {
         let account = Credential::Account(person.account.clone()).id();
         let lead = SignIn(gate).session(&SignIn(gate).with_account(person).await.unwrap()).await.unwrap().unwrap();
         let (one, other) = (harness.request(&pay(1, 60)).await, harness.request(&pay(2, 60)).await);
-        let ballot = Ballot { requests: vec![one], verdict: Choice::Reject, reason: String::new(), signer: passkey().id(), time: gate.now() };
+        let ballot = Ballot { standing: None, requests: vec![one], verdict: Choice::Reject, reason: String::new(), signer: passkey().id(), time: gate.now() };
         let signed = Some(answer(lead.challenge(&ballot).await.unwrap()));
         let cast = async |ballot: &Ballot, signed| lead.cast(ballot, signed).await.unwrap().remove(0);
 

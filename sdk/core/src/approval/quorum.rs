@@ -2,9 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::ops::Deref;
+use std::time::Duration;
 
+use super::seating;
 use crate::{
-    ApprovalRule, Authority, Caller, Choice, Digest, RequestId, SignedVote, Subject, Vote, folded,
+    ApprovalRule, Authority, Caller, Choice, Digest, Proof, RequestId, Requirement, SignedVote,
+    Subject, Vote, folded,
 };
 
 /// One request, with the rule and the approvers that its votes are held against.
@@ -14,7 +17,7 @@ pub struct VoteCounter<'a> {
     pub request: RequestId,
     /// What the request asks for.
     pub subject: &'a Subject,
-    /// Who made the call.
+    /// Who made the call. An auditor who lacks that gives an agent with no name.
     pub caller: &'a Caller,
     /// Who must approve.
     pub rule: &'a ApprovalRule,
@@ -36,8 +39,14 @@ pub struct RecordedVote {
 }
 
 /// A vote that counts on its request. Only [`VoteCounter::verify`] gives one.
-#[derive(Debug, Clone, Copy)]
-pub struct VerifiedVote<'a>(&'a Vote);
+#[derive(Debug, Clone)]
+pub struct VerifiedVote<'a> {
+    vote: &'a Vote,
+    /// The voter's folded name.
+    person: String,
+    /// The positions of the requirements that it can meet.
+    seats: Vec<usize>,
+}
 
 /// Why a vote does not count.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -60,6 +69,15 @@ pub enum VoteError {
         /// The group that the rule names.
         group: String,
     },
+    /// Only the caller's user may confirm.
+    #[error("only the user whom the agent acts for can confirm this call")]
+    NotTheUser,
+    /// The application's key is revoked, or does not name the agent.
+    #[error("the application's key is revoked, or does not name this call's agent")]
+    NoApplication,
+    /// The policy offers no such standing approval.
+    #[error("{0}")]
+    NotOffered(String),
     /// The voter is the agent, or the user it acts for.
     #[error("{0:?} made this call, or it was made for them, so somebody else must decide")]
     OwnCall(String),
@@ -78,22 +96,9 @@ pub enum VoteError {
 }
 
 impl VoteCounter<'_> {
-    /// Checks that this person may vote here.
+    /// Checks that this approver may vote here.
     pub fn admits(&self, name: &str) -> Result<(), VoteError> {
-        let approver = self.authority.approver(name);
-        let approver = approver.ok_or_else(|| VoteError::NoApprover(name.into()))?;
-        let is = |other: &str| crate::text::may_be_same_name(other, name);
-        let is_user = self.caller.user.as_deref().is_some_and(is);
-        let is_agent = is(&self.caller.agent) || self.caller.parents.iter().any(|it| is(it));
-        if is_agent || (is_user && !self.rule.self_approval) {
-            return Err(VoteError::OwnCall(name.into()));
-        }
-        match &self.rule.group {
-            Some(group) if !self.is_open_to(|group| approver.is_in(group)) => {
-                Err(VoteError::WrongGroup { approver: name.into(), group: group.clone() })
-            }
-            _ => Ok(()),
-        }
+        self.seats_of(name).map(drop)
     }
 
     /// Checks that a vote is for this request, is proved, and comes from a person who may vote and
@@ -107,20 +112,31 @@ impl VoteCounter<'_> {
         if vote.request != self.request || vote.subject != *self.subject {
             return Err(VoteError::OtherRequest);
         }
-        self.admits(&vote.approver)?;
-        if self.rule.own_key && signed.proof.is_attested() {
+        let (name, mut seats) = match signed.is_users() {
+            true => (self.caller.user.as_deref().unwrap_or(Vote::USER), self.users_seat()?),
+            false => (&*vote.approver, self.seats_of(&vote.approver)?),
+        };
+        seats.retain(|(_, seat)| !(seat.own_key && signed.proof.is_attested()));
+        if seats.is_empty() {
             return Err(VoteError::NotOwnKey);
         }
-        let credentials = self.authority.approver(&vote.approver).map(|it| &it.credentials);
-        let credential = credentials.into_iter().flatten().find(|it| it.id() == vote.key_id);
-        if !credential.is_some_and(|it| signed.is_proved_by(it, self.authority)) {
-            return Err(VoteError::BadProof(vote.approver.clone()));
+        self.check_proof(signed)?;
+        if !signed.is_users() {
+            let tenure = self.authority.tenure(name).filter(|tenure| match signed.proof {
+                Proof::Application(_) => tenure.covers(index),
+                _ => tenure.covers_credential(vote.key_id, index),
+            });
+            seats.retain(|(_, seat)| {
+                tenure
+                    .is_some_and(|it| self.is_open_to(seat, |group| it.covers_group(group, index)))
+            });
         }
-        let is_unbroken = self.authority.tenure(&vote.approver).is_some_and(|tenure| {
-            tenure.covers_credential(vote.key_id, index)
-                && self.is_open_to(|group| tenure.covers_group(group, index))
-        });
-        if is_unbroken { Ok(VerifiedVote(vote)) } else { Err(VoteError::Void) }
+        let (person, seats) = (folded(name), seats.iter().map(|it| it.0).collect::<Vec<_>>());
+        if seats.is_empty() {
+            Err(VoteError::Void)
+        } else {
+            Ok(VerifiedVote { vote, person, seats })
+        }
     }
 
     /// [`VoteCounter::verify`] for a vote that the ledger holds.
@@ -131,32 +147,115 @@ impl VoteCounter<'_> {
         Self { widened: self.widened && vote.widened, ..*self }.verify(&vote.signed, vote.index)
     }
 
-    /// The approvals that count, one for each person.
+    /// The approvals that count. A person has one, or one as the user and one as an approver.
     pub fn approvals<'v>(&self, votes: &'v [RecordedVote]) -> Vec<VerifiedVote<'v>> {
         let approving = votes.iter().filter(|it| it.vote.verdict == Choice::Approve);
         let valid = approving.filter_map(|it| self.verify_recorded(it).ok());
-        let by_person: BTreeMap<_, _> = valid.map(|it| (folded(&it.0.approver), it)).collect();
-        by_person.into_values().collect()
+        let by_name: BTreeMap<_, _> = valid.map(|it| (folded(&it.vote.approver), it)).collect();
+        by_name.into_values().collect()
     }
 
-    /// The digests of the approvals, if they reach the quorum.
+    /// What these approvals leave to be met, each with the number of people that it still needs.
+    pub fn missing(&self, approvals: &[VerifiedVote<'_>]) -> Vec<Requirement> {
+        let mut people = BTreeMap::<_, Vec<usize>>::new();
+        approvals.iter().for_each(|it| people.entry(&it.person).or_default().extend(&it.seats));
+        let mut seats = self.rule.seats();
+        let kinds: Vec<_> = people.values().map(Vec::as_slice).collect();
+        let open = seating::left_open(seats.iter().map(|it| it.quorum).collect(), &kinds);
+        let for_approvers = seats.iter().find(|it| it.by.is_none()).cloned();
+        seats.iter_mut().zip(open).for_each(|(seat, open)| seat.quorum = open);
+        seats.retain(|seat| seat.quorum > 0);
+        let is_alone = |editor: &String| people.keys().all(|it| **it == folded(editor));
+        if seats.is_empty() && self.rule.editors.iter().any(is_alone) {
+            seats.extend(for_approvers.map(|it| Requirement { quorum: 1, ..it }));
+        }
+        seats
+    }
+
+    /// The digests of the approvals, if they meet every requirement.
     pub fn quorum(&self, votes: &[RecordedVote]) -> Option<Vec<Digest>> {
-        let approvals = self.approvals(votes);
-        let enough = approvals.len() >= self.rule.quorum.max(1) as usize;
-        enough.then(|| approvals.iter().map(|it| it.0.digest()).collect())
+        self.digests_if_enough(&self.approvals(votes))
     }
 
-    /// Whether anybody may vote, or `is_own` accepts one of the groups that may.
-    fn is_open_to(&self, is_own: impl Fn(&str) -> bool) -> bool {
-        let wider = self.rule.widen.as_ref().filter(|_| self.widened);
-        self.rule.group.as_deref().is_none_or(&is_own) || wider.is_some_and(|it| is_own(&it.group))
+    /// The same among those who chose a standing approval with this scope, and how long it lasts.
+    pub fn standing(
+        &self,
+        votes: &[RecordedVote],
+        scope: Digest,
+    ) -> Option<(Vec<Digest>, Duration)> {
+        let offer = self.rule.standing.as_ref()?;
+        let mut approvals = self.approvals(votes);
+        approvals.retain(|it| it.vote.standing.is_some_and(|choice| choice.scope == scope));
+        let chosen = approvals.iter().filter_map(|it| Some(it.vote.standing?.lasts));
+        Some((self.digests_if_enough(&approvals)?, chosen.fold(offer.up_to, Duration::min)))
+    }
+
+    fn digests_if_enough(&self, approvals: &[VerifiedVote<'_>]) -> Option<Vec<Digest>> {
+        let is_enough = !approvals.is_empty() && self.missing(approvals).is_empty();
+        is_enough.then(|| approvals.iter().map(|it| it.vote.digest()).collect())
+    }
+
+    fn check_proof(&self, signed: &SignedVote) -> Result<(), VoteError> {
+        let Vote { approver, key_id, .. } = &signed.vote;
+        let credential = if let Proof::Application(_) = signed.proof {
+            let key = self.authority.application(*key_id);
+            key.filter(|it| self.is_caller_unknown() || it.agents.contains(&self.caller.agent))
+                .ok_or(VoteError::NoApplication)?;
+            None
+        } else {
+            let credentials = self.authority.approver(approver).map(|it| &it.credentials);
+            credentials.into_iter().flatten().find(|it| it.id() == *key_id)
+        };
+        let is_proved = signed.is_proved_by(credential, self.authority);
+        if is_proved { Ok(()) } else { Err(VoteError::BadProof(approver.clone())) }
+    }
+
+    fn users_seat(&self) -> Result<Vec<(usize, Requirement)>, VoteError> {
+        let seat = self.rule.seats().into_iter().enumerate().find(|(_, it)| it.by.is_some());
+        let user = || self.caller.user.as_deref().unwrap_or(Vote::USER).into();
+        seat.map(|it| vec![it]).ok_or_else(|| VoteError::OwnCall(user()))
+    }
+
+    /// The requirements that an approver can meet, each with its position.
+    fn seats_of(&self, name: &str) -> Result<Vec<(usize, Requirement)>, VoteError> {
+        let approver = self.authority.approver(name);
+        let approver = approver.ok_or_else(|| VoteError::NoApprover(name.into()))?;
+        let is = |other: &str| crate::text::may_be_same_name(other, name);
+        if is(&self.caller.agent) || self.caller.parents.iter().any(|it| is(it)) {
+            return Err(VoteError::OwnCall(name.into()));
+        }
+        let user = self.caller.user.as_deref();
+        let is_user = user.map_or(self.is_caller_unknown(), |it| folded(it) == folded(name));
+        let is_barred = user.is_some_and(is) && !self.rule.self_approval;
+        let mut seats: Vec<_> = self.rule.seats().into_iter().enumerate().collect();
+        let groups: Vec<_> = seats.iter().filter_map(|(_, it)| it.group.clone()).collect();
+        seats.retain(|(_, seat)| match seat.by {
+            Some(_) => is_user,
+            None => !is_barred && self.is_open_to(seat, |group| approver.is_in(group)),
+        });
+        match (seats.is_empty(), is_barred, groups.into_iter().next()) {
+            (false, ..) => Ok(seats),
+            (_, true, _) => Err(VoteError::OwnCall(name.into())),
+            (.., Some(group)) => Err(VoteError::WrongGroup { approver: name.into(), group }),
+            (.., None) => Err(VoteError::NotTheUser),
+        }
+    }
+
+    fn is_caller_unknown(&self) -> bool {
+        self.caller.agent.is_empty()
+    }
+
+    /// Whether a seat has no group, or `is_own` accepts one of the groups that may take it.
+    fn is_open_to(&self, seat: &Requirement, is_own: impl Fn(&str) -> bool) -> bool {
+        let wider = seat.widen.as_ref().filter(|_| self.widened);
+        seat.group.as_deref().is_none_or(&is_own) || wider.is_some_and(|it| is_own(&it.group))
     }
 }
 
 impl<'a> VerifiedVote<'a> {
     /// What the approver signed.
-    pub fn vote(self) -> &'a Vote {
-        self.0
+    pub fn vote(&self) -> &'a Vote {
+        self.vote
     }
 }
 

@@ -1,5 +1,7 @@
 //! A person's vote on one request, and the proof that it is theirs.
 
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -21,20 +23,34 @@ pub enum Choice {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Vote {
-    /// The person.
+    /// The person, or [`Vote::USER`].
     pub approver: String,
-    /// Which of the person's credentials gives the proof.
+    /// Which of the person's credentials gives the proof, or which application's key.
     pub key_id: KeyId,
     /// The reason, under the call's salt.
     pub reason_hash: Digest,
     /// The request.
     pub request: RequestId,
+    /// Set if the person also approves later calls like this one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub standing: Option<StandingChoice>,
     /// The call, its facts, the arguments that will run, and the policy.
     pub subject: Subject,
     /// When the person voted, by their own clock.
     pub time: Time,
     /// Yes or no.
     pub verdict: Choice,
+}
+
+/// An approver's choice that later calls need no vote.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct StandingChoice {
+    /// For how long after the deciding vote.
+    #[serde(with = "crate::duration")]
+    pub lasts: Duration,
+    /// The request's `input_hash`, which covers the scope that was shown.
+    pub scope: Digest,
 }
 
 /// A vote with its proof, not yet checked.
@@ -69,6 +85,8 @@ pub enum Proof {
     Passkey(Assertion),
     /// The inbox's word that the person was signed in and cast the ballot.
     Attested(Attestation),
+    /// The gate's word that the application which the vote names passed it on.
+    Application(Attestation),
 }
 
 /// A signature by the inbox's record key.
@@ -82,6 +100,10 @@ pub struct Attestation {
 }
 
 impl Vote {
+    /// Stands for the caller's user in a vote that an application passes on. The subject binds the
+    /// vote to that user, so the ledger needs no name that could not be erased.
+    pub const USER: &str = "(the user)";
+
     /// The longest reason, in bytes.
     pub const MAX_REASON: usize = 4096;
 
@@ -107,22 +129,35 @@ impl Vote {
 }
 
 impl SignedVote {
-    pub(crate) fn is_proved_by(&self, credential: &Credential, authority: &Authority) -> bool {
+    /// `credential` is the voter's that the vote names, if they have it.
+    pub(crate) fn is_proved_by(
+        &self,
+        credential: Option<&Credential>,
+        authority: &Authority,
+    ) -> bool {
         let Self { ballot, proof, vote } = self;
         let listed = ballot.len() <= Vote::MAX_BALLOT && ballot.contains(&vote.digest());
         let challenge = Vote::challenge(ballot);
         listed
             && match (credential, proof) {
-                (Credential::Ed25519(key), Proof::Ed25519(sig)) => key.signed(&challenge.0, sig),
-                (Credential::Passkey(key), Proof::Passkey(answer)) => {
+                (Some(Credential::Ed25519(key)), Proof::Ed25519(sig)) => {
+                    key.signed(&challenge.0, sig)
+                }
+                (Some(Credential::Passkey(key)), Proof::Passkey(answer)) => {
                     key.answered(challenge, answer)
                 }
-                (Credential::Account(_), Proof::Attested(Attestation { key_id, sig })) => {
+                (Some(Credential::Account(_)), Proof::Attested(Attestation { key_id, sig }))
+                | (None, Proof::Application(Attestation { key_id, sig })) => {
                     let key = authority.public_keys(Role::Record).find(|key| key.id() == *key_id);
                     key.is_some_and(|key| key.signed(&Attestation::subject(challenge).0, sig))
                 }
                 _ => false,
             }
+    }
+
+    /// Whether it is the confirmation of the caller's user, as an application passed it on.
+    pub fn is_users(&self) -> bool {
+        self.vote.approver == Vote::USER && matches!(self.proof, Proof::Application(_))
     }
 }
 
@@ -140,6 +175,6 @@ impl Attestation {
 impl Proof {
     /// Whether a server vouches for the person, who signed nothing themselves.
     pub fn is_attested(&self) -> bool {
-        matches!(self, Self::Attested(_))
+        matches!(self, Self::Attested(_) | Self::Application(_))
     }
 }

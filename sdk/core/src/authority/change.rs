@@ -65,12 +65,15 @@ pub enum Change {
     ApiKeyRevoked(String),
 }
 
-/// Lets a program speak for some agents over HTTP. It is no credential, so it proves no vote.
+/// Lets a program speak for some agents over HTTP, or else pass on votes about their calls.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct ApiKey {
     /// The agents.
     pub agents: Vec<String>,
+    /// Whether it is an application's key, which reads requests and passes on votes, and makes no call.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub application: bool,
     /// The digest of its random secret.
     pub hash: Digest,
     /// What operators call it.
@@ -121,6 +124,13 @@ impl Change {
             }
             _ => &[Role::Record, Role::Registry],
         }
+    }
+}
+
+impl ApiKey {
+    /// The id by which a vote names an application's key.
+    pub fn id(&self) -> KeyId {
+        KeyId(self.hash.prefix())
     }
 }
 

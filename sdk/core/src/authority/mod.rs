@@ -160,6 +160,11 @@ impl Authority {
         &self.api_keys
     }
 
+    /// The application's key with this id, unless it is revoked.
+    pub fn application(&self, id: KeyId) -> Option<&ApiKey> {
+        self.api_keys.values().find(|key| key.application && key.id() == id)
+    }
+
     /// The passport of each agent.
     pub fn passports(&self) -> &BTreeMap<String, Holding> {
         &self.passports

@@ -123,7 +123,7 @@ impl<'a> MaskedCall<'a> {
     }
 
     /// What is computed from a mask would be false, such as its length, so it is masked too.
-    fn reads_mask(&self, expr: &Expr) -> bool {
+    pub(super) fn reads_mask(&self, expr: &Expr) -> bool {
         let World { args, context, .. } = self.world();
         self.args.is_some()
             && expr.reads(Kind::Any).iter().any(|read| match read.root {

@@ -8,6 +8,7 @@ mod link;
 mod masked;
 mod redact;
 mod rules;
+mod scope;
 mod standing;
 mod unmask;
 
@@ -20,14 +21,15 @@ pub use self::budget_usage::BudgetUsage;
 pub use self::explain::RuleTrace;
 use self::link::Link;
 use self::masked::{MaskedCall, mask_all};
+pub use self::scope::StandingScope;
 pub use self::standing::{PassportRef, Standing};
 pub use self::unmask::{EditError, Unmasked};
 use crate::policy::lang::{Fault, World};
 use crate::policy::program::Program;
 use crate::policy::usage::NO_USAGE;
 use crate::{
-    Answers, ApprovalRule, Args, Caller, Charge, LocalTime, Question, ToolPolicy, Topic, Usage,
-    json,
+    Answers, ApprovalRule, Args, Caller, Charge, Effect, LocalTime, Question, ToolPolicy, Topic,
+    Usage, json,
 };
 
 /// The version of what [`decide`] does. It changes whenever an input could be decided otherwise.
@@ -83,8 +85,29 @@ pub struct Decision {
     pub redacted: Option<Args>,
     /// Who must approve, if the call escalates.
     pub approval: Option<ApprovalRule>,
+    /// Every reason why it escalates.
+    pub reasons: Vec<Reason>,
+    /// What a standing approval of it would cover, if one is offered.
+    pub scope: Option<StandingScope>,
     /// The gate refused the call for a reason that no policy has a say in.
     pub by_gate: bool,
+}
+
+/// One rule or tier that makes a call wait. An approval lifts only the reasons that it was shown.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Reason {
+    /// For the approver. It may quote the call.
+    pub message: String,
+    /// The rule's name.
+    pub rule: String,
+}
+
+impl Reason {
+    /// Whether its rule is among those of `shown`.
+    pub fn is_among(&self, shown: &[Self]) -> bool {
+        shown.iter().any(|it| it.rule == self.rule)
+    }
 }
 
 impl Decision {
@@ -112,6 +135,7 @@ pub struct Screened<'a> {
     charges: Vec<Charge>,
     once_per: Option<String>,
     answers: Option<Answers>,
+    asked: Option<LocalTime>,
 }
 
 /// Decides a call that has no session.
@@ -123,9 +147,9 @@ pub fn decide(input: &Input, usage: &Usage) -> Decision {
 #[expect(clippy::result_large_err, reason = "the screened call is larger still")]
 pub fn screen<'a>(input: &Input<'a>) -> Result<Screened<'a>, Decision> {
     let (program, own, parents) = chain::check(input).map_err(|denial| denial.masking(input))?;
-    let (charges, once_per, answers) = Default::default();
+    let (charges, once_per, answers, asked) = Default::default();
     let mut screened =
-        Screened { input: input.clone(), program, own, parents, charges, once_per, answers };
+        Screened { input: input.clone(), program, own, parents, charges, once_per, answers, asked };
     if let Err(fault) = screened.read_call() {
         let message = format!("The call is not valid: {}.", screened.shown_call_fault(fault));
         return Err(deny("oap.invalid_context", message).masking(input));
@@ -162,6 +186,18 @@ impl<'a> Screened<'a> {
     /// Gives the call a session, which has these answers to [`Screened::questions`].
     pub fn recall(&mut self, answers: Answers) {
         self.answers = Some(answers);
+    }
+
+    /// Says that the call has waited since this time. The rules that escalate then read the calendar
+    /// as it was then, so that no hour of the day voids an approval.
+    pub fn waits_since(&mut self, asked: LocalTime) {
+        let mut escalating = self.program.rules.iter().filter(|it| it.effect == Effect::Escalate);
+        self.asked = escalating.any(|rule| rule.condition.reads_calendar()).then_some(asked);
+    }
+
+    /// What [`Screened::waits_since`] was given, if a rule reads it.
+    pub fn asked(&self) -> Option<LocalTime> {
+        self.asked
     }
 
     /// What [`Screened::recall`] was given.
@@ -211,5 +247,6 @@ impl<'a> Screened<'a> {
 
 fn deny(code: &str, message: String) -> Decision {
     let (verdict, code) = (Verdict::Deny, code.into());
-    Decision { verdict, code, message, rule: None, redacted: None, approval: None, by_gate: false }
+    let (rule, redacted, approval, reasons, scope) = Default::default();
+    Decision { verdict, code, message, rule, redacted, approval, reasons, scope, by_gate: false }
 }

@@ -22,6 +22,9 @@ pub enum EditError {
     /// It is what the request holds already.
     #[error("the edit changes nothing")]
     Unchanged,
+    /// The binding lists the arguments that may be edited, and another one was.
+    #[error("the policy lets approvers edit {}", match &.0[..] { [] => "nothing here".into(), some => format!("only `{}`", some.join("`, `")) })]
+    NotEditable(Vec<String>),
     /// The tool never gets a masked value, so changing one could only mislead the rules.
     #[error("a masked value can be neither changed nor removed; leave each \"{MASK}\" as it is")]
     MaskChanged,
@@ -52,6 +55,17 @@ impl Unmasked {
     /// The arguments to decide.
     pub fn args(&self) -> &Args {
         &self.real
+    }
+
+    /// Checks that it differs from `before` at these dotted paths alone.
+    pub(crate) fn check_only(&self, editable: &[String], before: &Args) -> Result<(), EditError> {
+        let rest = |args: &Args| {
+            let mut value = args.value().clone();
+            editable.iter().for_each(|path| remove(&mut value, path));
+            value
+        };
+        let is_same = json::canonical(&rest(&self.real)) == json::canonical(&rest(before));
+        if is_same { Ok(()) } else { Err(EditError::NotEditable(editable.into())) }
     }
 
     /// The edit as it was written, if it holds a mask.
@@ -126,6 +140,18 @@ fn restore_item(
         (None, Some((shown, real))) => restore(item, shown, real),
         (None, None) if !has_mask(item) => Ok(item.clone()),
         _ => Err(EditError::MaskAmbiguous),
+    }
+}
+
+/// A path leads through each item of a list.
+fn remove(value: &mut Value, path: &str) {
+    match (value, path.split_once('.')) {
+        (Value::Array(items), _) => items.iter_mut().for_each(|item| remove(item, path)),
+        (Value::Object(members), None) => _ = members.remove(path),
+        (Value::Object(members), Some((key, rest))) => {
+            members.get_mut(key).into_iter().for_each(|member| remove(member, rest));
+        }
+        _ => {}
     }
 }
 

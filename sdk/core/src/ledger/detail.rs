@@ -4,8 +4,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Answers, ApprovalRule, Args, Body, Call, CallId, Caller, Decided, Decision, Digest, Door,
-    ENGINE, Input, LocalTime, PassportSeen, Salt, SessionId, Standing, Subject, Time, Usage,
-    Verdict, json,
+    ENGINE, Input, LocalTime, PassportSeen, Reason, Salt, SessionId, Standing, StandingScope,
+    Subject, Time, Usage, Verdict, json,
 };
 
 /// What lies beside one entry.
@@ -48,6 +48,9 @@ pub struct DecisionPlaintext {
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct DecisionContext {
+    /// Since when the call has waited, if a rule that escalates reads the calendar.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub asked: Option<LocalTime>,
     /// The caller with its parents and its narrowing, if it has either.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub caller: Option<Caller>,
@@ -68,9 +71,15 @@ pub struct DecisionContext {
     /// The id that the model's provider gave the call. It identifies nothing.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub provider_id: Option<String>,
+    /// Every reason why the call needs approval. Engine 1 recorded one, as its message.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub reasons: Vec<Reason>,
     /// The user's messages that came with the call, and were new to its session.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub said: Vec<String>,
+    /// What a standing approval of the call would cover, if one is offered.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub scope: Option<StandingScope>,
     /// The session's name, if the door gave it and the caller did not.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub session: Option<String>,
@@ -90,6 +99,9 @@ pub struct DecisionContext {
 pub struct Edit {
     /// The new arguments, before any redaction.
     pub args: Args,
+    /// The approver who made it, if it brought a new reason.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub editor: Option<String>,
     /// The rule that the call was under. No edit gets it a laxer one.
     pub floor: ApprovalRule,
     /// The arguments as the approver wrote them, if they hold a mask.
@@ -100,14 +112,18 @@ pub struct Edit {
 impl Edit {
     /// What becomes of the decision on edited arguments: unless denied, they always need approval.
     pub fn constrain(&self, decision: Decision) -> Decision {
+        let mut floor = self.floor.clone();
+        floor.editors.extend(self.editor.clone());
         match (decision.verdict, &decision.approval) {
             (Verdict::Deny, _) => decision,
-            (_, Some(rule)) => Decision { approval: Some(rule.stricter(&self.floor)), ..decision },
+            (_, Some(rule)) => {
+                Decision { approval: Some(rule.and(&floor)), scope: None, ..decision }
+            }
             (_, None) => Decision {
                 verdict: Verdict::Escalate,
                 code: "oap.approval_required".into(),
                 message: "A call that an approver edited always needs approval.".into(),
-                approval: Some(self.floor.clone()),
+                approval: Some(floor),
                 ..decision
             },
         }
@@ -117,7 +133,7 @@ impl Edit {
 impl Decided {
     /// The two halves of a decision's record: the hashes to sign, and the texts to keep beside them.
     ///
-    /// The context's caller, message, offset and type error are taken from the decision and its input.
+    /// The context's caller, message, offset, reasons, scope and type error are taken from the decision and its input.
     pub fn record(
         call: &Call,
         door: Door,
@@ -131,6 +147,8 @@ impl Decided {
             caller: (*input.caller != call.caller).then(|| input.caller.clone()),
             message: decision.message.clone(),
             offset: input.policy.and_then(|it| it.time_zone()).map(|_| input.now.offset),
+            reasons: decision.reasons.clone(),
+            scope: decision.scope.clone(),
             type_error: input.type_error.map(String::from),
             ..context
         };
@@ -211,6 +229,17 @@ impl DecisionPlaintext {
     pub fn session(&self, decided: &Decided) -> Option<SessionId> {
         let (namespace, user) = (&decided.subject.run.namespace, self.caller.user.as_deref());
         Some(SessionId::new(namespace, user, self.session_name()?))
+    }
+
+    /// The call's session, or else its run.
+    pub fn session_or_run(&self, decided: &Decided) -> SessionId {
+        SessionId::or_run(&decided.subject.run, self.caller.user.as_deref(), self.session_name())
+    }
+
+    /// What a standing approval of the call would cover, with the key of all calls that are like it.
+    pub fn scope(&self, decided: &Decided) -> Option<(Digest, &StandingScope)> {
+        let (scope, policy) = (self.context.scope.as_ref()?, decided.subject.policy_version?);
+        Some((scope.key(self.session_or_run(decided), self.decided_caller(), policy), scope))
     }
 
     fn fits(&self, decided: &Decided) -> bool {

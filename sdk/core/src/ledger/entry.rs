@@ -88,6 +88,15 @@ pub enum Body {
         /// The reason.
         text_hash: Digest,
     },
+    /// A request's standing approval was ended, or its rejection was taken back.
+    Revocation {
+        /// Who did so.
+        actor: String,
+        /// The request's call.
+        call: CallId,
+        /// The request.
+        request: RequestId,
+    },
     /// An executor outside the gate's process used a permit, which no other can use now.
     Redemption {
         /// Which attempt.
@@ -225,6 +234,9 @@ pub struct Grant {
 pub struct Approval {
     /// The request.
     pub request: RequestId,
+    /// Set if it is the standing approval of another call, which this names.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub standing: Option<CallId>,
     /// The digests of the votes.
     pub votes: Vec<Digest>,
 }
@@ -315,6 +327,7 @@ impl Body {
             Self::Repeat { .. } => "repeat",
             Self::Vote(_) => "vote",
             Self::Closure { .. } => "closure",
+            Self::Revocation { .. } => "revocation",
             Self::Redemption { .. } => "redemption",
             Self::Outcome { .. } => "outcome",
             Self::Settlement { .. } => "settlement",
@@ -333,7 +346,7 @@ impl Body {
             Self::Vote(_) | Self::Closure { .. } => &[Role::Record, Role::Gate, Role::Registry],
             Self::Amendment { .. } | Self::Resolution { .. } => &[Role::Record, Role::Registry],
             Self::Redemption { .. } => &[Role::Gate],
-            Self::Erasure { .. } => &[Role::Record, Role::Registry],
+            Self::Erasure { .. } | Self::Revocation { .. } => &[Role::Record, Role::Registry],
             Self::Change(changed) => changed.to.signers(),
         }
     }
@@ -355,6 +368,7 @@ impl Body {
         match self {
             Self::Vote(signed) => Some(signed.vote.subject.call),
             Self::Closure { call, .. }
+            | Self::Revocation { call, .. }
             | Self::Redemption { call, .. }
             | Self::Outcome { call, .. }
             | Self::Settlement { call, .. }
@@ -368,6 +382,7 @@ impl Body {
         match self {
             Self::Vote(signed) => Some(&signed.vote.approver),
             Self::Amendment { actor, .. }
+            | Self::Revocation { actor, .. }
             | Self::Resolution { actor, .. }
             | Self::Erasure { actor, .. }
             | Self::Change(Changed { actor, .. }) => Some(actor),

@@ -38,6 +38,10 @@ pub struct Dispatch<'a> {
     pub unknown_duplicate: Option<CallId>,
     /// Another call that holds this one's `once_per` key.
     pub key_holder: Option<KeyHolder>,
+    /// What the same tool and arguments were refused with in its session, if that rejection holds.
+    pub rejection: Option<&'a str>,
+    /// The requests whose standing approvals may cover it, and have room for it.
+    pub standing: &'a [Request],
     /// Checks that masked arguments still fit the tool's type.
     pub check_type: fn(&Args) -> Result<(), String>,
 }
@@ -88,7 +92,8 @@ pub(super) fn answer(draft: &mut Draft<'_>, dispatch: &Dispatch<'_>) -> Result<R
         FactsRead::Unavailable(_) | FactsRead::Current => {}
     }
     let edited = draft.state.request.as_ref().and_then(|it| edit_in_force(it, dispatch));
-    let context = DecisionContext { edited, ..dispatch.context.clone() };
+    let asked = dispatch.screened.as_ref().ok().and_then(Screened::asked);
+    let context = DecisionContext { asked, edited, ..dispatch.context.clone() };
     Ok(Deciding { draft, dispatch, context }.decide())
 }
 
@@ -136,11 +141,12 @@ fn edit_in_force(request: &Request, dispatch: &Dispatch<'_>) -> Option<Edit> {
         it.recall(dispatch.context.memory.clone());
         it.decide(&dispatch.context.usage)
     });
-    let floor = match decision {
+    let rule = match decision {
         Ok(Decision { approval: Some(rule), .. }) => rule,
         Ok(Decision { verdict: Verdict::Allow, .. }) => usual.clone(),
-        _ => policy.tiers().last().unwrap_or(usual).clone(),
+        _ => policy.approvals().last().unwrap_or(usual).clone(),
     };
+    let floor = ApprovalRule { editors: edit.floor.editors.clone(), ..rule };
     Some(Edit { floor, ..edit })
 }
 
@@ -178,6 +184,11 @@ impl Deciding<'_, '_> {
         {
             return self.repeat(first);
         }
+        let progress = &self.draft.state.call;
+        let is_new = progress.request.is_none() && progress.attempts == 0;
+        if let Some(message) = self.dispatch.rejection.filter(|_| is_new) {
+            return self.deny(&Decision::by_gate(Refusal::REJECTED, message));
+        }
         match (screened, self.dispatch.key_holder) {
             (Err(denial), _) => self.deny(denial),
             (Ok(_), Some(holder)) => self.yield_to(holder),
@@ -210,8 +221,14 @@ impl Deciding<'_, '_> {
                 self.draft.close(Closed::Void, "the call no longer needs approval");
                 None
             }
-            Some(rule) => match self.count_votes(&recorded.0, rule) {
-                Some(approval) if self.may_use_approval() => Some(approval),
+            Some(rule) => match self.count_votes(&recorded) {
+                Some(approval) if self.may_use_approval() => {
+                    self.approved_until().map(|it| (approval, it))
+                }
+                None if let Some(standing) = self.standing_approval(&recorded) => {
+                    self.draft.close(Closed::Void, "a standing approval covers the call");
+                    Some(standing)
+                }
                 approval => return self.escalate(recorded, rule, approval.is_some()),
             },
         };
@@ -246,21 +263,41 @@ impl Deciding<'_, '_> {
     }
 
     /// The votes of the call's approved request, counted again for what would run today.
-    fn count_votes(&self, decided: &Decided, rule: &ApprovalRule) -> Option<Approval> {
-        let request = self.draft.live_request().filter(|it| it.approved_until().is_some())?;
+    fn count_votes(&self, recorded: &(Decided, DecisionPlaintext)) -> Option<Approval> {
+        let request = self.fitting_request(recorded).filter(|it| it.approved_until().is_some())?;
         let counter = request.counter(self.draft.world.authority, self.draft.world.now).ok()?;
-        let counter = VoteCounter { subject: &decided.subject, rule, ..counter };
-        Some(Approval { request: request.id, votes: counter.quorum(request.votes())? })
+        let counter = VoteCounter { caller: recorded.1.decided_caller(), ..counter };
+        Some(Approval {
+            request: request.id,
+            standing: None,
+            votes: counter.quorum(request.votes())?,
+        })
+    }
+
+    /// The call's request, if that asked about what would run today and showed all of today's reasons.
+    fn fitting_request(&self, (decided, shown): &(Decided, DecisionPlaintext)) -> Option<&Request> {
+        self.draft.live_request().filter(|it| it.asks_about(decided, &shown.context.reasons))
+    }
+
+    fn standing_approval(
+        &self,
+        recorded: &(Decided, DecisionPlaintext),
+    ) -> Option<(Approval, Time)> {
+        let Snapshot { authority, now, call, .. } = *self.draft.world;
+        let mut others =
+            self.dispatch.standing.iter().filter(|it| it.decision.subject.call != call);
+        others.find_map(|it| it.stands_for(recorded, authority, now))
     }
 
     fn permit(
         self,
         (decision, plaintext): (Decided, DecisionPlaintext),
-        approval: Option<Approval>,
+        approval: Option<(Approval, Time)>,
         not_enforced: bool,
     ) -> Reply {
         let due = self.draft.world.now + self.dispatch.lease;
-        let exp = self.approved_until().map_or(due, |until| until.min(due));
+        let (approval, until) = approval.unzip();
+        let exp = until.map_or(due, |until| until.min(due));
         let progress = &self.draft.state.call;
         let attempt = Attempt { call: self.draft.world.call, number: progress.attempts + 1 };
         let binding = self.dispatch.input.policy.and_then(|policy| policy.binding());
@@ -303,12 +340,11 @@ impl Deciding<'_, '_> {
     /// Points to the call's request if that still fits, and opens a new one if not.
     fn escalate(
         self,
-        (decision, plaintext): (Decided, DecisionPlaintext),
+        recorded: (Decided, DecisionPlaintext),
         rule: &ApprovalRule,
         has_quorum: bool,
     ) -> Reply {
-        let fits = |it: &&Request| it.decision.subject == decision.subject && it.rule() == rule;
-        let current = self.draft.live_request().filter(fits);
+        let current = self.fitting_request(&recorded);
         if let Some(it) = current.filter(|it| has_quorum || it.closed().is_none()) {
             return Reply::Wait(WaitReason::Approval { request: it.id, deadline: it.deadline });
         }
@@ -319,6 +355,7 @@ impl Deciding<'_, '_> {
             return Reply::Recorded;
         }
         self.draft.close(Closed::Void, "the policy, the facts or the approvers changed");
+        let (decision, plaintext) = recorded;
         let request = self.draft.world.new_request;
         let deadline = self.draft.world.now + rule.within;
         let body = Body::Escalation { deadline, decision, request, rule: rule.clone() };

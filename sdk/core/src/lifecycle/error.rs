@@ -18,6 +18,9 @@ pub enum StepError {
     /// The call never needed approval.
     #[error("the call has no request for approval")]
     NoRequest,
+    /// There is nothing to end or to take back.
+    #[error("the request has no standing approval and no rejection")]
+    NothingLasts,
     /// The edit cannot be applied.
     #[error(transparent)]
     Edit(#[from] EditError),

@@ -7,6 +7,7 @@
 mod dispatch;
 mod draft;
 mod error;
+mod lasting;
 mod outcome;
 mod progress;
 mod reach;
@@ -18,6 +19,7 @@ mod voting;
 
 pub use dispatch::{Dispatch, FactsRead, KeyHolder};
 pub use error::StepError;
+pub use lasting::StandingApproval;
 pub use progress::{CallProgress, CallState, OutcomeRef};
 pub use request::{Request, RequestState};
 pub use status::CallStatus;

@@ -164,7 +164,7 @@ impl CallProgress {
             Body::Resolution { .. } => {
                 self.state = CallState::Ended(OutcomeRef::NoEffect { entry: index });
             }
-            Body::Vote(_) | Body::Erasure { .. } | Body::Change(_) => {}
+            Body::Vote(_) | Body::Revocation { .. } | Body::Erasure { .. } | Body::Change(_) => {}
         }
     }
 

@@ -1,8 +1,9 @@
 //! A request for approval, as its ledger entries tell it.
 
 use crate::{
-    ApprovalRule, Authority, Body, Choice, Closed, Decided, DecisionPlaintext, Detail, KeyId,
-    RecordedVote, RequestId, StepError, Time, Vote, VoteCounter, Widen, folded,
+    ApprovalRule, Authority, Body, Choice, Closed, Decided, DecisionPlaintext, Detail, Digest,
+    KeyId, LocalTime, Reason, RecordedVote, RequestId, Requirement, StepError, Time, Vote,
+    VoteCounter, folded,
 };
 
 /// Where a request stands. It leaves the waiting state once, and only an approval can become void
@@ -50,6 +51,9 @@ pub struct Request {
     state: RequestState,
     votes: Vec<RecordedVote>,
     replaced_by: Option<RequestId>,
+    /// When it closed.
+    pub(super) closed_at: Option<Time>,
+    pub(super) revoked_by: Option<String>,
 }
 
 impl Request {
@@ -82,6 +86,8 @@ impl Request {
             state: RequestState::Waiting,
             votes: Vec::new(),
             replaced_by: None,
+            closed_at: None,
+            revoked_by: None,
         })
     }
 
@@ -89,10 +95,11 @@ impl Request {
     pub(super) fn apply(&mut self, index: u64, time: Time, body: &Body) {
         match body {
             Body::Vote(signed) if signed.vote.request == self.id => {
-                let widened = self.wider(time).is_some();
+                let widened = self.is_widened(time);
                 self.votes.push(RecordedVote { index, signed: signed.clone(), widened });
             }
             Body::Closure { request, state, .. } if *request == self.id => {
+                self.closed_at = Some(time);
                 self.state = match state {
                     Closed::Approved => RequestState::Approved { at: time },
                     Closed::Rejected => RequestState::Rejected,
@@ -103,6 +110,9 @@ impl Request {
             }
             Body::Amendment { replaces, request, .. } if *replaces == self.id => {
                 self.replaced_by = Some(*request);
+            }
+            Body::Revocation { actor, request, .. } if *request == self.id => {
+                self.revoked_by = Some(actor.clone());
             }
             _ => {}
         }
@@ -153,6 +163,37 @@ impl Request {
         shown.context.summary.clone().unwrap_or_else(usual)
     }
 
+    /// Why it is asked, one sentence for each reason. Show them as text and nothing else.
+    pub fn reasons(&self) -> Vec<&str> {
+        match self.shown.as_ref().map(|it| &it.context) {
+            Some(context) if context.reasons.is_empty() => vec![&context.message],
+            context => context.iter().flat_map(|it| &it.reasons).map(|it| &*it.message).collect(),
+        }
+    }
+
+    /// Covers all that an approver is shown of it. An application passes this on with a vote.
+    pub fn digest(&self) -> Digest {
+        let shown = (self.id, &self.decision, &self.rule);
+        Digest::labelled("permitslip/request/1", &crate::json::text_of(&shown))
+    }
+
+    /// Since when its call has waited under the policy with this hash.
+    pub fn waits_since(&self, policy: Option<Digest>) -> Option<LocalTime> {
+        let is_same = self.is_live() && self.decision.subject.policy_version == policy;
+        let shown = self.shown.as_ref().filter(|_| is_same)?;
+        Some(shown.context.asked.unwrap_or(shown.local_time(self.asked)))
+    }
+
+    /// Whether it asked about this very call, and showed each of these reasons.
+    pub(super) fn asks_about(&self, decided: &Decided, reasons: &[Reason]) -> bool {
+        let was_shown = match &self.shown {
+            _ if self.decision.engine == 1 => self.decision.rule == decided.rule,
+            Some(shown) => reasons.iter().all(|it| it.is_among(&shown.context.reasons)),
+            None => false,
+        };
+        was_shown && self.decision.subject == decided.subject
+    }
+
     /// The request that took this one's place after an edit.
     pub fn replaced_by(&self) -> Option<RequestId> {
         self.replaced_by
@@ -175,7 +216,7 @@ impl Request {
             caller: self.plaintext()?.decided_caller(),
             rule: &self.rule,
             authority,
-            widened: self.wider(now).is_some(),
+            widened: self.is_widened(now),
         })
     }
 
@@ -183,6 +224,12 @@ impl Request {
     pub fn approvals(&self, authority: &Authority, now: Time) -> Vec<&str> {
         let votes = self.counter(authority, now).map(|counter| counter.approvals(&self.votes));
         votes.unwrap_or_default().iter().map(|it| it.vote().approver.as_str()).collect()
+    }
+
+    /// What the approvals that count at `now` leave to be met.
+    pub fn missing(&self, authority: &Authority, now: Time) -> Vec<Requirement> {
+        let missing = |it: VoteCounter<'_>| it.missing(&it.approvals(&self.votes));
+        self.counter(authority, now).map_or_else(|_| self.rule.seats(), missing)
     }
 
     /// The people who have a key, may vote on it at `now`, and have not approved it.
@@ -210,16 +257,19 @@ impl Request {
             key_id,
             reason_hash: self.plaintext()?.salt.hide_text(reason),
             request: self.id,
+            standing: None,
             subject: self.decision.subject.clone(),
             time,
             verdict,
         })
     }
 
-    /// Whether it is open at `now` to anybody, or to a group that `is_own` accepts.
+    /// Whether it is open at `now` to any approver, or to a group that `is_own` accepts.
     pub fn is_for(&self, now: Time, is_own: impl Fn(&str) -> bool) -> bool {
-        self.rule.group.as_deref().is_none_or(&is_own)
-            || self.wider(now).is_some_and(|wider| is_own(&wider.group))
+        self.rule.requirements().iter().filter(|it| it.by.is_none()).any(|it| {
+            let wider = it.widen.as_ref().filter(|_| self.is_widened(now));
+            it.group.as_deref().is_none_or(&is_own) || wider.is_some_and(|it| is_own(&it.group))
+        })
     }
 
     /// What is shown, unless it was erased.
@@ -254,8 +304,7 @@ impl Request {
         self.state == RequestState::Waiting && self.deadline <= now
     }
 
-    /// The second group, once it may vote.
-    fn wider(&self, now: Time) -> Option<&Widen> {
-        self.rule.widen.as_ref().filter(|_| self.rule.widens(self.asked) <= Some(now))
+    fn is_widened(&self, now: Time) -> bool {
+        self.rule.widens(self.asked).is_some_and(|time| time <= now)
     }
 }

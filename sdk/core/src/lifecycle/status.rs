@@ -41,7 +41,7 @@ impl State {
         let request = self.request.as_ref().filter(|it| it.is_live());
         let lapse = request.and_then(Request::approved_until).filter(|&until| until <= now);
         let counts = |it: &Request| {
-            it.approvals(authority, now).len() >= it.rule().quorum as usize
+            it.missing(authority, now).is_empty()
                 && authority.tools().get(tool) == it.decision.subject.policy_version.as_ref()
         };
         match (&self.call.state, request, lapse) {

@@ -1,7 +1,7 @@
 //! The one function that moves a call, and the events that follow a permit.
 
 use super::draft::Draft;
-use super::{dispatch, voting};
+use super::{dispatch, lasting, voting};
 use crate::{
     Amendment, AttemptResult, AttemptStatus, Body, CallState, CastVote, Closed, Dispatch,
     OutcomeRef, Reply, Reservation, Snapshot, State, StepError, Transition,
@@ -43,6 +43,11 @@ pub enum Event<'a> {
     Vote(&'a CastVote),
     /// An approver edits its arguments.
     Amend(&'a Amendment<'a>),
+    /// A person ends its request's standing approval, or takes its rejection back.
+    Revoke {
+        /// The person.
+        actor: &'a str,
+    },
     /// What its waiting request asks about has changed.
     Void {
         /// What has changed.
@@ -68,6 +73,7 @@ pub fn step(state: State, event: Event<'_>, world: &Snapshot<'_>) -> Result<Tran
         Event::Resolve { happened, actor, reason } => resolve(&mut draft, happened, actor, reason)?,
         Event::Vote(vote) => voting::count(&mut draft, vote)?,
         Event::Amend(amendment) => voting::amend(&mut draft, amendment)?,
+        Event::Revoke { actor } => lasting::revoke(&mut draft, actor)?,
         Event::Void { reason } => {
             draft.expire_overdue();
             if draft.is_waiting() {

@@ -37,8 +37,11 @@ pub struct Binding {
     pub vouches: BTreeMap<String, Vouch>,
     /// Who approves a call that waits.
     pub approval: ApprovalRule,
-    /// Conditions that ask for stricter approval, from the laxest to the strictest.
+    /// Conditions that ask for stricter approval. Each one that holds must be met.
     pub tiers: Vec<Tier>,
+    /// The only arguments that an approver may edit, as dotted paths. The default is all.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub editable: Option<Vec<String>>,
     /// The sentence that approvers read first. An expression in braces is replaced by its value.
     pub summary: Option<String>,
     /// The argument in which the agent gives its reasons. Approvers see it marked as the agent's words.

@@ -16,6 +16,9 @@ use crate::{Binding, Counter, Effect, Pack, PolicyError, Rule, Source, Topic, Wi
 /// The most rules, counters or aliases in a pack or a binding.
 const MAX_PARTS: usize = 1000;
 
+const ARGUMENT_PATH: &str =
+    "name each argument by its path, such as `card.number`, without `args.`";
+
 type Compiled<T> = Result<T, PolicyError>;
 
 struct Compiler<'a> {
@@ -33,6 +36,8 @@ impl Program {
         let Definition { tool, binding, pack, .. } = &definition;
         let family = pack.as_ref().map_or(tool.as_str(), Pack::family);
         let mut compiler = Compiler::new(&definition);
+        // A flaw in the tool's `approval` is reported there, and not at a rule that builds on it.
+        binding.approval.of_tiers(&[])?;
         let mapping = binding.context.as_ref().map(|it| compiler.mapping(it)).transpose()?;
         if let Some(pack) = pack {
             compiler.aliases(&pack.aliases)?;
@@ -55,6 +60,15 @@ impl Program {
         let summary =
             binding.summary.as_ref().map(|text| compiler.template(&["binding", "summary"], text));
         let summary = summary.transpose()?;
+        let same = binding.approval.standing.iter().flat_map(|it| &it.same).enumerate();
+        let same = same.map(|(position, text)| {
+            let path = ["binding", "approval", "standing", "same", &position.to_string()];
+            compiler.expr(&path, text, Kind::Any)
+        });
+        let same = same.collect::<Compiled<_>>()?;
+        if binding.editable.iter().flatten().any(|it| !is_argument_path(it)) {
+            return Err(PolicyError::at(&["binding", "editable"], ARGUMENT_PATH));
+        }
         let vouches = memory_sources(binding)?;
         let Compiler { counters, rules, reads, topics, reads_calendar, .. } = compiler;
         names::check_mapping(&definition, &reads)?;
@@ -68,6 +82,7 @@ impl Program {
             rules,
             once_per,
             summary,
+            same,
             vouches,
             topics,
             reads_calendar,
@@ -249,15 +264,10 @@ impl<'a> Compiler<'a> {
             None => Template::plain(format!("{lead} `{}`.", rule.condition.trim())),
         };
         let (code, fields) = (code.unwrap_or("oap.policy_denied").into(), rule.fields.clone());
-        self.rules.push(Check {
-            name,
-            condition,
-            effect: rule.effect,
-            code,
-            message,
-            fields,
-            approval: None,
-        });
+        let approval = rule.approval.as_ref().map(|it| self.definition.binding.approval.with(it));
+        let flawed = |(key, why)| PolicyError::at(&[path, &["approval", key]].concat(), why);
+        let (approval, effect) = (approval.transpose().map_err(flawed)?, rule.effect);
+        self.rules.push(Check { name, condition, effect, code, message, fields, approval });
         Ok(())
     }
 
@@ -279,12 +289,10 @@ impl<'a> Compiler<'a> {
             )
         } else if rule.fields.is_empty() == (rule.effect == Effect::Redact) {
             ("fields", "`fields` and `effect = \"redact\"` go together")
-        } else if rule
-            .fields
-            .iter()
-            .any(|it| it.starts_with("args.") || it.split('.').any(str::is_empty))
-        {
-            ("fields", "name each argument by its path, such as `card.number`, without `args.`")
+        } else if !rule.fields.iter().all(|it| is_argument_path(it)) {
+            ("fields", ARGUMENT_PATH)
+        } else if rule.approval.is_some() && rule.effect != Effect::Escalate {
+            ("approval", "only a rule with `effect = \"escalate\"` has an `approval`")
         } else {
             return None;
         };
@@ -342,6 +350,10 @@ impl<'a> Compiler<'a> {
     fn parse(&self, path: &[&str], text: &str, kind: Kind) -> Compiled<Expr> {
         lang::parse(text, kind, &self.aliases).map_err(locate(path))
     }
+}
+
+fn is_argument_path(path: &str) -> bool {
+    !path.starts_with("args.") && !path.split('.').any(str::is_empty)
 }
 
 /// Checks a binding's labels, and compiles its vouches.

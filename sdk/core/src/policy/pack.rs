@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{Assurance, Window};
+use crate::{Assurance, RuleApproval, Window};
 
 /// The rules for one kind of action. Fields that only document it are left out of its hash.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -67,6 +67,9 @@ pub struct Rule {
     /// The arguments that a `redact` rule masks, as dotted paths.
     #[serde(default)]
     pub fields: Vec<String>,
+    /// Who must approve if this rule holds. The default is the tool's `approval`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub approval: Option<RuleApproval>,
 }
 
 /// What a rule does to a call.

@@ -22,6 +22,8 @@ pub(crate) struct Program {
     pub rules: Vec<Check>,
     pub once_per: Option<Expr>,
     pub summary: Option<Template>,
+    /// What the calls under a standing approval have in common.
+    pub same: Vec<Expr>,
     pub vouches: Vec<CompiledVouch>,
     /// The parts of a session's memory that the rules ask about.
     pub topics: BTreeSet<Topic>,
@@ -59,6 +61,6 @@ pub(crate) struct Check {
     pub code: String,
     pub message: Template,
     pub fields: Vec<String>,
-    /// The rule of a tier.
+    /// Who approves, if a tier or the rule itself says so.
     pub approval: Option<ApprovalRule>,
 }

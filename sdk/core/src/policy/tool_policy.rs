@@ -141,9 +141,16 @@ impl ToolPolicy {
         self.binding().map(|binding| &binding.approval)
     }
 
-    /// Who approves the calls of each tier, from the laxest to the strictest.
-    pub fn tiers(&self) -> impl Iterator<Item = &ApprovalRule> {
-        self.program.iter().flat_map(|it| &it.rules).filter_map(|rule| rule.approval.as_ref())
+    /// The tool's own `approval`, and then that of each rule and tier that has one.
+    pub fn approvals(&self) -> impl Iterator<Item = &ApprovalRule> {
+        let rules = self.program.iter().flat_map(|it| &it.rules);
+        self.approval().into_iter().chain(rules.filter_map(|rule| rule.approval.as_ref()))
+    }
+
+    /// Who approves a call for which the rule or tier of this name holds.
+    pub fn approval_of(&self, rule: &str) -> Option<&ApprovalRule> {
+        let rule = self.program.as_ref()?.rules.iter().find(|it| it.name == rule)?;
+        rule.approval.as_ref().or(self.approval())
     }
 
     /// A passport needs one of these.

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::words::{find_whole, is_word, words};
 use super::{Answer, Answers, Question, Topic};
-use crate::{Digest, Time};
+use crate::{Digest, Run, Time};
 
 /// Names one conversation of one user in one namespace.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -37,6 +37,16 @@ impl SessionId {
     pub fn new(namespace: &str, user: Option<&str>, name: &str) -> Self {
         let fields: Vec<_> = [namespace, name].into_iter().chain(user).collect();
         Self(Digest::of_fields("permitslip/session/1", &fields))
+    }
+
+    /// What a rejection or a standing approval holds in: the call's session, or else its run.
+    pub fn or_run(run: &Run, user: Option<&str>, session: Option<&str>) -> Self {
+        let of_run = || {
+            let run = [&run.namespace, &run.workflow_id, &run.run_id].map(String::as_str);
+            let fields: Vec<_> = run.into_iter().chain(user).collect();
+            Self(Digest::of_fields("permitslip/run/1", &fields))
+        };
+        session.map_or_else(of_run, |name| Self::new(&run.namespace, user, name))
     }
 }
 

@@ -3,12 +3,16 @@
 use std::time::Duration;
 
 use jiff::{SignedDuration, Span, SpanRelativeTo};
-use serde::{Deserialize, Deserializer, Serializer, de, ser};
+use serde::{Deserialize, Deserializer, Serializer, de};
+
+/// A duration as a policy would write it.
+pub fn text(duration: Duration) -> String {
+    format!("{:#}", SignedDuration::try_from(duration).unwrap_or(SignedDuration::MAX))
+}
 
 /// Writes a duration.
 pub(crate) fn serialize<S: Serializer>(duration: &Duration, to: S) -> Result<S::Ok, S::Error> {
-    let duration = SignedDuration::try_from(*duration).map_err(ser::Error::custom)?;
-    to.collect_str(&format_args!("{duration:#}"))
+    to.serialize_str(&text(*duration))
 }
 
 /// Reads a duration.
@@ -25,10 +29,7 @@ pub mod optional {
     use super::{Deserializer, Duration, Serializer};
 
     /// Writes a duration.
-    pub(crate) fn serialize<S: Serializer>(
-        duration: &Option<Duration>,
-        to: S,
-    ) -> Result<S::Ok, S::Error> {
+    pub fn serialize<S: Serializer>(duration: &Option<Duration>, to: S) -> Result<S::Ok, S::Error> {
         super::serialize(&duration.unwrap_or_default(), to)
     }
 

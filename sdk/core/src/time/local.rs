@@ -5,18 +5,20 @@
 
 use jiff::civil::DateTime;
 use jiff::tz::Offset;
+use serde::{Deserialize, Serialize};
 
 use super::Time;
 
 const DAY: i64 = 86_400_000;
 
 /// An instant, with the offset that a time zone has at that instant.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct LocalTime {
-    /// The instant.
-    pub utc: Time,
     /// Seconds east of UTC.
     pub offset: i32,
+    /// The instant.
+    pub utc: Time,
 }
 
 impl LocalTime {

@@ -82,6 +82,7 @@ fn vote() -> SignedVote {
         key_id: key().id(),
         reason_hash,
         request: REQUEST,
+        standing: None,
         subject,
         time: NOW,
         verdict: Choice::Approve,
@@ -91,7 +92,11 @@ fn vote() -> SignedVote {
 
 fn grant() -> Grant {
     Grant {
-        approval: Some(Approval { request: REQUEST, votes: vec![vote().vote.digest()] }),
+        approval: Some(Approval {
+            request: REQUEST,
+            standing: None,
+            votes: vec![vote().vote.digest()],
+        }),
         approved_for: ApprovedFor { attempt: 1, step_index: "a".into() },
         decision: decided(),
         discard_result: false,
@@ -276,6 +281,7 @@ fn bodies() -> Vec<Body> {
         }),
         Change::ApproverRemoved(name()),
         Change::ApiKey(permitslip_core::ApiKey {
+            application: false,
             agents: vec![name()],
             hash: POLICY,
             name: name(),

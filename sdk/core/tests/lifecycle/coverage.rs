@@ -29,6 +29,7 @@ named!(EVENTS, event_name(&Event<'_>) {
     Event::Vote(_) => "vote",
     Event::Amend(_) => "amend",
     Event::Void { .. } => "void",
+    Event::Revoke { .. } => "revoke",
     Event::Withdraw => "withdraw",
     Event::Tick => "tick",
 });

@@ -152,6 +152,8 @@ impl World {
             has_permit,
             unknown_duplicate: is_duplicate.then_some(OTHER_CALL),
             key_holder,
+            rejection: None,
+            standing: &[],
             check_type: |_| Ok(()),
         };
         self.step(Event::Dispatch(&dispatch), change)

@@ -134,9 +134,19 @@ impl<'a> Admin<'a> {
 
     /// Makes an API key that speaks for these agents, and gives its secret, which is kept nowhere.
     pub async fn add_api_key(&self, name: &str, agents: &[String]) -> Result<String> {
+        self.add_secret(name, agents, false).await
+    }
+
+    /// The same for an application, which reads these agents' requests and passes on votes. It makes no call.
+    pub async fn add_application_key(&self, name: &str, agents: &[String]) -> Result<String> {
+        self.add_secret(name, agents, true).await
+    }
+
+    async fn add_secret(&self, name: &str, agents: &[String], application: bool) -> Result<String> {
         let secret = format!("permitslip_{}", const_hex::encode(random::<24>()?));
         let key = ApiKey {
             agents: agents.into(),
+            application,
             hash: Active::api_key_hash(&secret),
             name: name.trim().into(),
         };

@@ -8,13 +8,13 @@ use serde::de::DeserializeOwned;
 use super::dispatch::{Prepared, decide};
 use super::events::DecisionEvents;
 use super::facts::typed;
-use super::{AuthorizeInput, Authorized, Facts, FactsError, Waiter, session};
+use super::{AuthorizeInput, Authorized, Facts, FactsError, Waiter, lasting, session};
 use crate::error::{Error, Result};
 use crate::keys::LookupKey;
 use crate::logging::without_arguments;
 use crate::store::calls::{Key, Lookup};
 use crate::store::reservations::Needs;
-use crate::store::{Reads, Store, facts_failures};
+use crate::store::{Reads, Store, facts_failures, memory};
 
 pub(crate) async fn run<A>(
     store: &Store,
@@ -71,10 +71,12 @@ fn reads(store: &Store, key: &LookupKey, prepared: &Prepared) -> Reads {
         let once_per = screened.once_per().map(|value| OncePerKey::of(&input.call, value));
         Needs::new(key, screened.charges(), once_per)
     });
+    let remembered =
+        [session::needs(input, screened.as_ref(), &active, key), lasting::needs(input, key)];
     Reads {
         call: lookup.map(Key::Lookup),
         reservations: reservations.unwrap_or_default(),
-        memory: session::needs(input, screened.as_ref(), &active, key),
+        memory: memory::Needs::of_all(remembered.iter()),
         permit_of: None,
     }
 }

@@ -15,7 +15,7 @@ use super::events::DecisionEvents;
 use super::facts::typed;
 use super::quotas::Quotas;
 use super::transition::LoadedCall;
-use super::{AuthorizeInput, FactsError, Permit, Wait, sequence, session};
+use super::{AuthorizeInput, FactsError, Permit, Wait, lasting, sequence, session};
 use crate::error::{AccessError, Error, Result};
 use crate::outbox::notices;
 use crate::store::calls::{self, Lookup};
@@ -108,10 +108,20 @@ async fn dispatch<A: DeserializeOwned>(
     let decision_input =
         Input { type_error, ..active.input(&call.tool, &caller, &args, facts, tx.now) };
     let mut screened = screen(&decision_input);
+    let policy = decision_input.policy;
+    let since =
+        loaded.state.request.as_ref().and_then(|it| it.waits_since(policy.map(|it| it.hash())));
+    if let (Ok(screened), Some(since)) = (&mut screened, since) {
+        screened.waits_since(since);
+    }
     let session = session::of(input, &active, &tx.lookup_key().await?);
     loaded.row.session = session.as_ref().map(|it| it.hash().into());
     let recalled = session::recall(tx, loaded.id(), session.as_ref(), input, &mut screened).await?;
     let (usage, key_holder) = reserved_by_others(tx, &loaded, &call, &screened).await?;
+    let rejection = lasting::rejection(tx, input).await?;
+    let standing =
+        lasting::standing(tx, &loaded, input, (&caller, policy), (screened.as_ref().ok(), &usage))
+            .await?;
     let lost_permit = lost_permit(tx, &loaded, input).await?;
     let provider_id =
         input.provider_id.as_ref().map(|id| id.chars().take(AuthorizeInput::MAX_NAME).collect());
@@ -129,6 +139,8 @@ async fn dispatch<A: DeserializeOwned>(
         has_permit: lost_permit.is_some(),
         unknown_duplicate,
         key_holder,
+        rejection: rejection.as_deref(),
+        standing: &standing,
         check_type: |args| typed::<A>(args).map(drop),
     };
     let had_request = loaded.progress().request.is_some();

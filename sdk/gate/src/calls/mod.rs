@@ -8,6 +8,7 @@ mod dispatch;
 mod events;
 mod facts;
 mod input;
+mod lasting;
 mod permit;
 mod quotas;
 pub(crate) mod redeem;

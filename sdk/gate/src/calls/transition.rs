@@ -90,6 +90,7 @@ impl LoadedCall {
         let mut last_entry = None;
         for (body, detail) in entries {
             index_request(tx, &body, state.request.as_ref()).await?;
+            super::lasting::index(tx, &body, state.request.as_ref()).await?;
             let shown = detail.as_ref().and_then(Detail::plaintext);
             let policy = body.decision().and_then(|it| tx.active.tools().get(&it.subject.tool));
             let learned =

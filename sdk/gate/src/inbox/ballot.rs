@@ -26,6 +26,13 @@ pub struct Ballot {
     pub reason: String,
     /// The credential that proves it: one of [`ApproverSession::signers`].
     pub signer: KeyId,
+    /// For how long the person also approves later calls like these.
+    #[serde(
+        default,
+        skip_serializing_if = "Option::is_none",
+        with = "permitslip_core::duration::optional"
+    )]
+    pub standing: Option<Duration>,
     /// When the person voted.
     pub time: Time,
 }
@@ -85,7 +92,7 @@ impl ApproverSession {
     }
 
     async fn draft(&self, ballot: &Ballot) -> Result<Vec<Vote>> {
-        let Ballot { requests, verdict, reason, signer, time } = ballot;
+        let Ballot { requests, verdict, reason, signer, standing, time } = ballot;
         let (name, now) = (&self.approver.name, self.now());
         if !(1..=Vote::MAX_BALLOT).contains(&requests.len()) {
             return Err(InputError::BallotSize.into());
@@ -101,7 +108,9 @@ impl ApproverSession {
         }
         let mut votes = Vec::new();
         for &id in requests {
-            votes.push(self.request(id).await?.draft(name, *signer, *verdict, reason, *time)?);
+            let request = self.request(id).await?;
+            let standing = standing.map(|lasts| request.choose_standing(lasts)).transpose()?;
+            votes.push(Vote { standing, ..request.draft(name, *signer, *verdict, reason, *time)? });
         }
         Ok(votes)
     }

@@ -17,7 +17,9 @@ use std::time::Duration;
 pub use ballot::Ballot;
 pub use ledger::DecisionCounts;
 pub use listing::{Filter, Page, RequestList};
-use permitslip_core::{Approver, Credential, Passkey, Request, RequestId, Time};
+use permitslip_core::{
+    Approver, Credential, DecisionPlaintext, Passkey, Request, RequestId, Time, folded,
+};
 pub use sign_in::{Challenge, Identity, SignIn};
 pub use similar_calls::SimilarCall;
 
@@ -93,8 +95,12 @@ impl ApproverSession {
         }
     }
 
-    /// Whether a request is of this person's groups.
+    /// Whether a request is of this person's groups, or is theirs to confirm as its user.
     pub fn sees(&self, request: &Request) -> bool {
+        let is_user = |it: &DecisionPlaintext| {
+            it.caller.user.as_deref().map(folded) == Some(folded(&self.approver.name))
+        };
         request.is_for(self.now(), |group| self.approver.is_in(group))
+            || (request.rule().needs_user() && request.shown.as_ref().is_some_and(is_user))
     }
 }

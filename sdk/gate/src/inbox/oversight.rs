@@ -83,10 +83,9 @@ impl ApproverSession {
     }
 
     pub(super) fn oversees(&self, tool: &str) -> bool {
-        self.active.tools().get(tool).and_then(|policy| policy.binding()).is_some_and(|binding| {
-            let (rule, tiers) = (&binding.approval, binding.tiers.iter().flat_map(|it| &it.group));
-            let mut groups =
-                rule.group.iter().chain(rule.widen.iter().map(|it| &it.group)).chain(tiers);
+        let mut rules = self.active.tools().get(tool).into_iter().flat_map(|it| it.approvals());
+        rules.any(|rule| {
+            let mut groups = rule.group.iter().chain(rule.widen.iter().map(|it| &it.group));
             rule.group.is_none() || groups.any(|group| self.approver.is_in(group))
         })
     }

@@ -36,6 +36,7 @@ pub(super) async fn recorded(store: &Store, call: CallId) -> Result<(Decision, V
         now: shown.local_time(record.entry.time),
     };
     let rules = screen(&input).map(|mut screened| {
+        shown.context.asked.into_iter().for_each(|asked| screened.waits_since(asked));
         if shown.session_name().is_some() {
             screened.recall(shown.context.memory.clone());
         }
@@ -49,6 +50,8 @@ pub(super) async fn recorded(store: &Store, call: CallId) -> Result<(Decision, V
         rule: decided.rule.clone(),
         redacted: (verdict != Verdict::Deny && *shown.decided_args() != shown.args)
             .then(|| shown.args.clone()),
+        reasons: shown.context.reasons.clone(),
+        scope: shown.context.scope.clone(),
         approval: view.request.as_ref().map(|it| it.rule().clone()),
         by_gate: decided.by_gate,
     };

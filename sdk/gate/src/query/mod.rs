@@ -7,6 +7,7 @@ mod diff_sessions;
 mod explain;
 pub(crate) mod export;
 pub(crate) mod health;
+pub(crate) mod lasting;
 pub(crate) mod listing;
 pub(crate) mod policy_history;
 pub(crate) mod trace;

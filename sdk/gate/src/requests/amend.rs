@@ -42,6 +42,9 @@ async fn replace(tx: &mut Tx, id: RequestId, args: &str, editor: &str) -> Result
         let session = Session::new(id, tx.lookup_key().await?);
         screened.recall(session::answer(tx, &session, &screened.questions(), &[]).await?);
     }
+    if let (Ok(screened), Some(since)) = (&mut screened, old.waits_since(subject.policy_version)) {
+        screened.waits_since(since);
+    }
     let usage = match &screened {
         Ok(screened) => reservations::usage(tx, &loaded.row, screened.charges()).await?,
         Err(_) => Usage::default(),

@@ -1,6 +1,7 @@
 //! Requests for approval: votes, edits, and those who wait for them.
 
 pub(crate) mod amend;
+pub(crate) mod application;
 pub(crate) mod timekeeper;
 pub(crate) mod workflow;
 
@@ -26,6 +27,17 @@ async fn count(tx: &mut Tx, cast: &CastVote) -> Result<Request> {
         Err(closed) => return Err(closed),
     }
     loaded.request(id).cloned()
+}
+
+pub(crate) async fn revoke(store: &Store, id: RequestId, actor: &str) -> Result<()> {
+    let revoked = store.write((id, actor.to_owned()), |tx, (id, actor)| {
+        Box::pin(async {
+            let mut loaded = LoadedCall::of_request(tx, *id).await?;
+            check_latest(&loaded, *id)?;
+            loaded.apply(tx, Event::Revoke { actor }).await.map(drop)
+        })
+    });
+    revoked.await
 }
 
 /// A step knows only a call's latest request. Every earlier one is closed.

@@ -89,15 +89,15 @@ impl Active {
         self.tools.get(tool)?.binding()?.justification.as_deref()
     }
 
-    /// The API key that has this secret, unless it is revoked.
+    /// The agents' API key that has this secret, unless it is revoked.
     pub fn api_key(&self, secret: &str) -> Option<&ApiKey> {
         let hash = Self::api_key_hash(secret);
-        self.authority.api_keys().values().find(|key| key.hash == hash)
+        self.authority.api_keys().values().find(|key| key.hash == hash && !key.application)
     }
 
     /// Whether the API key with this hash is current.
     pub fn has_api_key(&self, hash: Digest) -> bool {
-        self.authority.api_keys().values().any(|key| key.hash == hash)
+        self.authority.api_keys().values().any(|key| key.hash == hash && !key.application)
     }
 
     /// What the ledger keeps of an API key's secret.

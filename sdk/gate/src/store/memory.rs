@@ -7,11 +7,12 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use permitslip_core::{
-    CallId, Digest, Fact, Learned, Memory, Question, SessionId, Time, Topic, json, words,
+    Args, CallId, Digest, Fact, Learned, Memory, Question, Request, SessionId, Time, Topic, json,
+    words,
 };
 
 use super::db::{Cell, FromRow, Row, Sql};
-use super::{KEYS_AT_ONCE, Tx, from_json};
+use super::{Db, KEYS_AT_ONCE, Tx, from_json};
 use crate::error::{Error, Result};
 use crate::keys::LookupKey;
 
@@ -33,6 +34,8 @@ enum Subject<'a> {
     Incomplete(&'a Topic),
     /// The row's number is the size of all messages.
     BytesSaid,
+    /// The row's entry rejected a call of this tool: with these arguments, or else the latest.
+    Rejected(&'a str, Option<&'a Args>),
 }
 
 #[derive(Clone)]
@@ -125,7 +128,6 @@ impl Session {
     /// Writes what the entry at `entry`, which is about `call`, teaches.
     pub async fn learn(&self, tx: &mut Tx, call: CallId, entry: u64, facts: &[Fact]) -> Result<()> {
         let (entry, mut said, mut bytes) = (entry as i64, Vec::new(), 0);
-        // Each with its number, and with its topic if it is erased with the call.
         let mut rows = BTreeMap::new();
         let mut add = |subject, number, topic: Option<&Topic>| {
             rows.insert(self.hash_of(subject), (number, topic.map(json::text_of)));
@@ -157,6 +159,57 @@ impl Session {
             add(Subject::BytesSaid, self.bytes_said(tx)? + bytes, None);
             tx.memory.messages.remove(&self.id);
         }
+        self.write(tx, call, entry, rows);
+        tx.conn.queue(Sql::inserts("said", "", said));
+        Ok(())
+    }
+
+    /// What [`Session::rejection`] reads of a call.
+    pub fn rejection_needs(&self, tool: &str, args: &Args) -> Needs {
+        Needs {
+            hashes: [self.hash_of(Subject::Rejected(tool, Some(args)))].into(),
+            ..Needs::default()
+        }
+    }
+
+    /// The entry that rejected this call, unless that has ceased to hold.
+    pub async fn rejection(&self, tx: &mut Tx, tool: &str, args: &Args) -> Result<Option<u64>> {
+        fetch(tx, self.rejection_needs(tool, args)).await?;
+        let row = self.row(tx, Subject::Rejected(tool, Some(args)))?;
+        Ok(row.filter(|it| tx.now.0 < it.number).map(|it| it.entry as u64))
+    }
+
+    /// The entry that last rejected a call of this tool.
+    pub async fn last_rejection(&self, db: Db<'_>, tool: &str) -> Result<Option<u64>> {
+        let hash = self.hash_of(Subject::Rejected(tool, None));
+        let query = Sql::new("SELECT entry, number, tag FROM memory WHERE hash = $1").bind(&hash);
+        let row: Option<(i64, i64, String)> = query.optional(db.conn).await?;
+        row.map(|(entry, number, tag)| {
+            self.check(&tag, &hash, entry, number).map(|()| entry as u64)
+        })
+        .transpose()
+    }
+
+    /// Notes that the entry at `entry` rejects a request: as it was asked, and as it was edited.
+    pub fn reject(&self, tx: &mut Tx, request: &Request, entry: u64) {
+        let (Some(shown), Some(until)) = (&request.shown, request.rejected_until()) else { return };
+        let (subject, asked) =
+            (&request.decision.subject, shown.asked.as_ref().unwrap_or(&shown.args));
+        let rows = [(Some(asked), until), (Some(shown.decided_args()), until), (None, tx.now)];
+        let row = |(args, number): (_, Time)| {
+            (self.hash_of(Subject::Rejected(&subject.tool, args)), (number.0, None))
+        };
+        self.write(tx, subject.call, entry as i64, rows.map(row).into());
+    }
+
+    /// Each row has its number, and its topic if it is erased with the call. A lower number changes nothing.
+    fn write(
+        &self,
+        tx: &mut Tx,
+        call: CallId,
+        entry: i64,
+        rows: BTreeMap<String, (i64, Option<String>)>,
+    ) {
         let cells = |(hash, (number, topic)): (String, (i64, Option<String>))| {
             let row = Remembered { entry, number, tag: self.tag(&hash, entry, number) };
             tx.memory.update(&hash, &row);
@@ -167,8 +220,7 @@ impl Session {
                         tag = excluded.tag, call_id = excluded.call_id WHERE excluded.number >= memory.number";
         let inserts = Sql::inserts("memory", conflict, rows.into_iter().map(cells).collect());
         tx.wrote = true;
-        tx.conn.queue(inserts.into_iter().chain(Sql::inserts("said", "", said)));
-        Ok(())
+        tx.conn.queue(inserts);
     }
 
     fn message_cells(&self, call: CallId, entry: i64, message: &str) -> Row {
@@ -205,6 +257,11 @@ impl Session {
             Subject::Answer(topic, value) => self.keyed(&["answer", &named(topic), value]),
             Subject::Message(text) => self.keyed(&["message", text]),
             Subject::Incomplete(topic) => self.keyed(&["incomplete", &named(topic)]),
+            Subject::Rejected(tool, args) => self.keyed(&[
+                "rejected",
+                tool,
+                &args.map(|it| it.digest().to_string()).unwrap_or_default(),
+            ]),
             Subject::BytesSaid => self.keyed(&["bytes"]),
         }
     }
@@ -216,7 +273,7 @@ impl Session {
 }
 
 impl Needs {
-    pub(super) fn of_all<'a>(all: impl Iterator<Item = &'a Self>) -> Self {
+    pub fn of_all<'a>(all: impl Iterator<Item = &'a Self>) -> Self {
         all.fold(Self::default(), |mut all, needs| {
             all.hashes.extend(needs.hashes.iter().cloned());
             all.messages_of.extend(needs.messages_of.iter().cloned());

@@ -28,6 +28,7 @@ pub(crate) mod request_lists;
 pub(crate) mod requests;
 pub(crate) mod reservations;
 pub(crate) mod sequences;
+pub(crate) mod standing;
 mod tx;
 mod upgrade;
 mod watchdog;

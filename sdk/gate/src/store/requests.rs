@@ -1,6 +1,8 @@
 //! The index of requests. A request itself is read from its signed entries.
 
-use permitslip_core::{CallId, Closed, Digest, Record, Request, RequestId, State, Time, folded};
+use permitslip_core::{
+    CallId, Closed, Digest, Record, Request, RequestId, Requirement, State, Time, folded,
+};
 
 use super::calls::args_hash;
 use super::db::{Cell, Sql};
@@ -46,8 +48,8 @@ impl Audience {
 
 /// The row that a request should have.
 pub(super) fn cells(request: &Request, audience: Audience) -> Vec<Cell> {
-    let (subject, rule, shown) =
-        (&request.decision.subject, request.rule(), request.shown.as_ref());
+    let (subject, shown) = (&request.decision.subject, request.shown.as_ref());
+    let (approvers, wider) = groups(request);
     let open = if audience.announced.is_some() { "waiting" } else { "new" };
     vec![
         Cell::text(request.id.to_string()),
@@ -57,9 +59,9 @@ pub(super) fn cells(request: &Request, audience: Audience) -> Vec<Cell> {
         Cell::number(request.deadline.0),
         Cell::text(&subject.tool),
         Cell::Text(shown.map(|it| it.caller.agent.clone())),
-        Cell::text(rule.group.as_deref().map(folded).unwrap_or_default()),
-        Cell::Text(rule.widen.as_ref().map(|widen| folded(&widen.group))),
-        Cell::Number(rule.widens(request.asked).map(|time| time.0)),
+        Cell::text(approvers),
+        Cell::Text(wider.as_ref().map(|(group, _)| group.clone())),
+        Cell::Number(wider.map(|(_, from)| from.0)),
         Cell::Text(shown.map(|it| args_hash(&subject.tool, it.decided_args()))),
         Cell::text(&subject.run.workflow_id),
         Cell::text(&subject.step_index),
@@ -68,6 +70,24 @@ pub(super) fn cells(request: &Request, audience: Audience) -> Vec<Cell> {
         Cell::Text(identical_hash(request)),
         Cell::number(audience.next_due(request).0),
     ]
+}
+
+/// The columns `approvers`, `wider` and `widens`. A list checks each request that they find.
+fn groups(request: &Request) -> (String, Option<(String, Time)>) {
+    let mut all = request.rule().requirements();
+    all.retain(|it| it.by.is_none());
+    let name = |it: &Requirement| it.group.as_deref().map(folded).unwrap_or_default();
+    match &all[..] {
+        [] => (" ".into(), None),
+        [one] => {
+            let wider = one.widen.as_ref().map(|it| folded(&it.group));
+            (name(one), wider.zip(request.rule().widens(request.asked)))
+        }
+        [one, other] if all.iter().all(|it| it.group.is_some() && it.widen.is_none()) => {
+            (name(one), Some((name(other), request.asked)))
+        }
+        _ => (String::new(), None),
+    }
 }
 
 /// The same for all requests with one tool, the same arguments and one caller.
@@ -181,6 +201,20 @@ pub(crate) async fn waiting(
     // One may have closed since its row was read.
     requests.retain(|request| request.check_waiting(now).is_ok());
     Ok(requests)
+}
+
+/// The requests of these agents that wait, oldest first, from the entry at `from`.
+pub(crate) async fn waiting_of_agents(
+    db: Db<'_>,
+    now: Time,
+    agents: &[String],
+    from: u64,
+    limit: u32,
+) -> Result<Vec<Request>> {
+    let sql = "SELECT id, call_id FROM requests WHERE state = 'waiting' AND entry >= $1 AND deadline > $2 AND agent IN";
+    let query = Sql::new(sql).bind(from as i64).bind(now.0).list(agents);
+    let rows = query.then(&format!(" ORDER BY entry LIMIT {limit}")).all(db.conn).await?;
+    load(db, &rows).await
 }
 
 /// The open requests that were made at this step of a workflow.

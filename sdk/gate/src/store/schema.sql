@@ -72,8 +72,9 @@ CREATE TABLE IF NOT EXISTS sequences (
     answered BIGINT NOT NULL
 );
 
--- An index of the requests, which are themselves read from the ledger. `approvers` is the group that
--- may vote, or '' for anybody; `wider` may too from `widens` on. `identical_hash` covers the caller besides
+-- An index of the requests, which are themselves read from the ledger. `approvers` is a group that
+-- may vote, and `wider` may too from `widens` on. It is '' for anybody or for more groups than two,
+-- and ' ' for the user alone. `identical_hash` covers the caller besides
 -- what `args_hash` does, and erasure clears both. At `due` the request expires or needs a notice.
 -- `announced` is when approvers were last told, and `signalled` is 1 if a workflow waits.
 CREATE TABLE IF NOT EXISTS requests (
@@ -109,6 +110,25 @@ CREATE INDEX IF NOT EXISTS open_identical ON requests (identical_hash, deadline)
     WHERE state IN ('new', 'waiting');
 CREATE INDEX IF NOT EXISTS open_by_due ON requests (due) WHERE state IN ('new', 'waiting');
 
+-- An index of the standing approvals, which are themselves read from the ledger. `scope` is a keyed
+-- hash that all calls share which one could cover.
+CREATE TABLE IF NOT EXISTS standing_approvals (
+    request TEXT PRIMARY KEY,
+    call_id TEXT NOT NULL,
+    scope TEXT NOT NULL,
+    until BIGINT NOT NULL
+);
+CREATE INDEX IF NOT EXISTS standing_by_scope ON standing_approvals (scope, until);
+CREATE INDEX IF NOT EXISTS standing_by_end ON standing_approvals (until);
+
+-- The calls that each standing approval has let through, with the entry of the first permit.
+CREATE TABLE IF NOT EXISTS standing_calls (
+    request TEXT NOT NULL,
+    call_id TEXT NOT NULL,
+    entry BIGINT NOT NULL,
+    PRIMARY KEY (request, call_id)
+);
+
 -- What is counted towards each agent's quotas in the latest hour. All without a passport share ''.
 CREATE TABLE IF NOT EXISTS hourly_counts (
     agent TEXT NOT NULL,
@@ -143,7 +163,7 @@ CREATE TABLE IF NOT EXISTS agent_budgets (
 CREATE INDEX IF NOT EXISTS budgets_of_agent ON agent_budgets (agent, time);
 CREATE INDEX IF NOT EXISTS budgets_by_call ON agent_budgets (call_id);
 
--- What sessions remember, by keyed hash. `entry` is where a row came from, `number` when it ends, and
+-- What sessions remember, their rejections too, by keyed hash. `entry` is where a row came from, `number` when it ends, and
 -- `tag` authenticates both. A row with a `call_id` is erased with that call, and leaves its `topic`
 -- incomplete.
 CREATE TABLE IF NOT EXISTS memory (
