@@ -5,7 +5,8 @@ use std::io::{Read, Seek, Write};
 
 use permitslip_core::{
     ApprovalRule, AttemptStatus, Authority, Body, CallId, Caller, Choice, Closed, Decided, Fault,
-    Grant, Passport, RecordedVote, Refusal, RequestId, Status, Subject, VoteCounter, VoteError,
+    Finding, Grant, Passport, RecordedVote, Refusal, RequestId, SignedVote, Status, Subject,
+    VoteCounter, VoteError,
 };
 
 use crate::counters::Increment;
@@ -20,6 +21,10 @@ pub(crate) struct Calls {
     pub repeated: u64,
     /// None in the proof of one call, which holds no other call's request.
     standings: Option<Standings>,
+    /// For each approved call that has not said what it did, the votes that it did nothing.
+    findings: HashMap<CallId, Finding>,
+    /// Whether an engine after the first has decided.
+    asks_votes: bool,
 }
 
 /// A call that may still get a permit.
@@ -56,6 +61,11 @@ impl Calls {
             abandoned.for_each(|&id| Increment::of_call(id, false).record(entry.index, scratch));
         }
         let Some(id) = entry.body.call() else { return Ok(()) };
+        if let Body::Vote(signed) = &entry.body
+            && signed.vote.request == Finding::id(id)
+        {
+            return self.count_finding(signed, entry.index, authority);
+        }
         let mut call = self.open.remove(&id).unwrap_or_default();
         let is_first = call.attempts == 0;
         self.repeated += u64::from(matches!(entry.body, Body::Permit(_)) && call.unreported > 0);
@@ -81,6 +91,7 @@ impl Calls {
                 _ => {}
             }
         }
+        self.follow_finding(id, &call, replay, authority)?;
         if is_first && (ended || call.attempts > 0) {
             Increment::of_call(id, !ended).record(entry.index, scratch);
         }
@@ -88,6 +99,68 @@ impl Calls {
         if !ended && (call.attempts > 0 || call.request.is_some()) {
             self.open.insert(id, call);
         }
+        Ok(())
+    }
+
+    fn count_finding(
+        &mut self,
+        signed: &SignedVote,
+        index: u64,
+        authority: &Authority,
+    ) -> Result<(), Fault> {
+        let Some(finding) = self.findings.get_mut(&signed.vote.subject.call) else {
+            // The proof of one call lacks the rule of a standing approval.
+            return if self.standings.is_none() { Ok(()) } else { Err(Fault::NoRequest) };
+        };
+        finding.counter(authority).verify(signed, index)?;
+        if finding.votes.iter().any(|it| it.vote == signed.vote) {
+            return Err(VoteError::Void.into());
+        }
+        finding.votes.push(RecordedVote { index, signed: signed.clone(), widened: true });
+        Ok(())
+    }
+
+    /// Resolving an approved call as not done takes what approving it took. Engine 1 asked for no votes.
+    fn follow_finding(
+        &mut self,
+        id: CallId,
+        call: &OpenCall,
+        replay: &Replay,
+        authority: &Authority,
+    ) -> Result<(), Fault> {
+        match &replay.entry.body {
+            Body::Permit(Grant { approval, decision, .. }) => {
+                let request = approval.as_ref().and_then(|it| match it.standing {
+                    Some(_) => self.standings.as_ref()?.request(it.request),
+                    None => call.request.as_deref(),
+                });
+                let nobody = Caller::agent("");
+                let caller = replay.plaintext().map_or(&nobody, |it| it.decided_caller());
+                self.findings.remove(&id);
+                let finding =
+                    request.and_then(|it| Finding::new(&decision.subject, caller, &it.rule));
+                self.findings.extend(finding.map(|it| (id, it)));
+            }
+            Body::Resolution { fate, .. } => {
+                let finding = self
+                    .findings
+                    .remove(&id)
+                    .filter(|_| *fate != AttemptStatus::Done && self.asks_votes);
+                if let Some(finding) = finding.filter(|it| !it.missing(authority).is_empty()) {
+                    let counter = finding.counter(authority);
+                    let valid = counter.approvals(&finding.votes).len();
+                    return Err(Fault::TooFewVotes { valid, quorum: counter.rule.people() });
+                }
+            }
+            Body::Outcome {
+                fate: AttemptStatus::Done | AttemptStatus::Failed | AttemptStatus::HandedOver,
+                ..
+            } => {
+                self.findings.remove(&id);
+            }
+            _ => {}
+        }
+        self.asks_votes |= replay.entry.body.decision().is_some_and(|it| it.engine > 1);
         Ok(())
     }
 }

@@ -86,6 +86,10 @@ impl Standings {
         }
     }
 
+    pub(crate) fn request(&self, id: RequestId) -> Option<&Request> {
+        self.0.get(&id).map(|(request, _)| request)
+    }
+
     pub(crate) fn end(&mut self, request: RequestId) {
         self.0.remove(&request);
     }

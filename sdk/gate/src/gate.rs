@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use permitslip_core::{
     Attempt, AttemptResult, CallId, CastVote, Checkpoint, Closed, Intent, Outcome, Request,
-    RequestId, Role, SignedPermit, Time, VerifiedPermit,
+    RequestId, Requirement, Role, SignedPermit, Time, VerifiedPermit,
 };
 use permitslip_protocol::{Advanced, Event};
 use serde::de::DeserializeOwned;
@@ -88,7 +88,7 @@ impl Gate {
     }
 
     /// Records what a person found out about a call whose outcome is unknown. If nothing happened,
-    /// what the call had reserved is released.
+    /// what the call had reserved is released. For an approved call that takes [`Gate::vote_not_done`].
     #[tracing::instrument(skip_all, fields(%call))]
     pub async fn resolve(
         &self,
@@ -98,6 +98,12 @@ impl Gate {
         reason: &str,
     ) -> Result<()> {
         report::resolve(&self.store, call, happened, actor, reason).await
+    }
+
+    /// Records an approver's vote that an approved call did nothing, and gives what is still missing.
+    /// With the last vote the call is resolved. [`Records::finding`] drafts such votes.
+    pub async fn vote_not_done(&self, vote: CastVote) -> Result<Vec<Requirement>> {
+        requests::finding::vote(&self.store, vote).await
     }
 
     /// Verifies a permit and uses it up, so that of all executors that are shown it, one acts.

@@ -181,7 +181,7 @@ on_both_stores! {
             let (ballot, key) = (vec![vote.digest()], KeyFile::read(&harness.setup.keys.join(format!("{role}.key"))).unwrap());
             let attested = Vote { verdict, ..vote.clone() }.digest();
             let proof = Proof::Attested(Attestation::new(&key.signer(), &[attested]));
-            harness.gate.vote(CastVote { reason: String::new(), signed: SignedVote { ballot, proof, vote } }).await
+            harness.gate.vote(CastVote { reason: String::new(), signed: SignedVote { path: Vec::new(), ballot, proof, vote } }).await
         };
         let (yes, no) = (Choice::Approve, Choice::Reject);
         for (role, credential, verdict) in [("gate", account, yes), ("record", own, yes), ("record", account, no)] {

@@ -57,8 +57,11 @@ pub struct StandingChoice {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct SignedVote {
-    /// The digests of all votes that the proof covers, this one among them.
+    /// What the proof covers: the digests of votes, or the root of a tree of them.
     pub ballot: Vec<Digest>,
+    /// Leads from this vote's digest to one of the ballot's.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub path: Vec<Digest>,
     /// The proof, over [`Vote::challenge`] of the ballot.
     pub proof: Proof,
     /// The vote.
@@ -108,7 +111,7 @@ impl Vote {
     pub const MAX_REASON: usize = 4096;
 
     /// The most votes that one proof covers.
-    pub const MAX_BALLOT: usize = 250;
+    pub const MAX_BALLOT: usize = 500;
 
     /// The digest that ballots and permits name this vote by.
     pub fn digest(&self) -> Digest {
@@ -124,7 +127,7 @@ impl Vote {
     pub fn sign(self, key: &SecretKey) -> SignedVote {
         let ballot = vec![self.digest()];
         let proof = Proof::Ed25519(key.sign(&Self::challenge(&ballot).0));
-        SignedVote { ballot, proof, vote: self }
+        SignedVote { ballot, path: Vec::new(), proof, vote: self }
     }
 }
 
@@ -135,8 +138,10 @@ impl SignedVote {
         credential: Option<&Credential>,
         authority: &Authority,
     ) -> bool {
-        let Self { ballot, proof, vote } = self;
-        let listed = ballot.len() <= Vote::MAX_BALLOT && ballot.contains(&vote.digest());
+        let Self { ballot, path, proof, vote } = self;
+        let is_small =
+            ballot.len() <= Vote::MAX_BALLOT && path.len() <= Vote::MAX_BALLOT.ilog2() as usize + 1;
+        let listed = is_small && ballot.contains(&super::ballot::root(vote.digest(), path));
         let challenge = Vote::challenge(ballot);
         listed
             && match (credential, proof) {

@@ -36,6 +36,9 @@ pub enum StepError {
     /// Only an unknown outcome can be resolved.
     #[error("the outcome of call {0} is not unknown")]
     NotUnknown(CallId),
+    /// The call was approved, so one person's word that it did nothing is not enough.
+    #[error("call {0} was approved, so finding that it did nothing takes signed votes: {1}")]
+    NeedsVotes(CallId, String),
     /// The attempt still has time.
     #[error("call {0} may still report, until {1}")]
     MayStillReport(CallId, Time),

@@ -11,6 +11,7 @@ use tokio::time::{Instant, sleep};
 use super::transition::LoadedCall;
 use super::{AuthorizeInput, session};
 use crate::error::{Error, Result};
+use crate::requests::finding;
 use crate::store::calls::{self, Key, Lookup};
 use crate::store::{Reads, Store, Tx, entries};
 
@@ -125,7 +126,12 @@ pub(crate) async fn resolve(
     let resolved = store.write(data, |tx, (call, happened, actor, reason)| {
         Box::pin(async {
             let mut loaded = LoadedCall::from_row(calls::by_id(tx, *call).await?);
-            loaded.apply(tx, Event::Resolve { happened: *happened, actor, reason }).await.map(drop)
+            let event = Event::Resolve { happened: *happened, actor, reason };
+            let transition = loaded.step(event, &loaded.row.snapshot(tx)?)?;
+            if !*happened {
+                finding::check_needless(tx, *call).await?;
+            }
+            loaded.write(tx, transition).await.map(drop)
         })
     });
     resolved.await

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use permitslip_core::{
     Assertion, Attestation, CastVote, Choice, Credential, Digest, KeyId, Proof, Request, RequestId,
-    Role, SignedVote, Time, Vote, VoteError,
+    Role, Time, Vote, VoteError, VoteTree,
 };
 use serde::{Deserialize, Serialize};
 
@@ -65,7 +65,7 @@ impl ApproverSession {
 
     /// What a passkey signs to cast this ballot.
     pub async fn challenge(&self, ballot: &Ballot) -> Result<Digest> {
-        Ok(Vote::challenge(&digests(&self.draft(ballot).await?)))
+        Ok(Vote::challenge(VoteTree::new(self.draft(ballot).await?).ballot()))
     }
 
     /// Casts a ballot with a passkey's answer, or else with the inbox's attestation. Says for each
@@ -75,20 +75,16 @@ impl ApproverSession {
         ballot: &Ballot,
         answer: Option<Assertion>,
     ) -> Result<Vec<Result<Request>>> {
-        let votes = self.draft(ballot).await?;
-        let digests = digests(&votes);
+        let tree = VoteTree::new(self.draft(ballot).await?);
         let proof = match answer {
             Some(answer) => Proof::Passkey(answer),
             None => {
                 let key = self.gate.store.keys.signer(&[Role::Record], self.active.authority())?;
-                Proof::Attested(Attestation::new(key, &digests))
+                Proof::Attested(Attestation::new(key, tree.ballot()))
             }
         };
-        let cast = votes.into_iter().map(|vote| {
-            let signed = SignedVote { ballot: digests.clone(), proof: proof.clone(), vote };
-            self.gate.vote(CastVote { reason: ballot.reason.clone(), signed })
-        });
-        Ok(futures::future::join_all(cast).await)
+        let cast = |signed| self.gate.vote(CastVote { reason: ballot.reason.clone(), signed });
+        Ok(futures::future::join_all(tree.signed(&proof).into_iter().map(cast)).await)
     }
 
     async fn draft(&self, ballot: &Ballot) -> Result<Vec<Vote>> {
@@ -114,8 +110,4 @@ impl ApproverSession {
         }
         Ok(votes)
     }
-}
-
-fn digests(votes: &[Vote]) -> Vec<Digest> {
-    votes.iter().map(Vote::digest).collect()
 }

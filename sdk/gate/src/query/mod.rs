@@ -18,8 +18,8 @@ use std::sync::Arc;
 
 pub use call_view::CallView;
 use permitslip_core::{
-    CallId, CallStatus, Checkpoint, Decided, Decision, DecisionPlaintext, Digest, Head, Record,
-    Request, RequestId, RuleTrace, Time, merkle,
+    CallId, CallStatus, Checkpoint, Decided, Decision, DecisionPlaintext, Digest, Finding, Head,
+    Record, Request, RequestId, RuleTrace, Time, merkle,
 };
 use permitslip_protocol as protocol;
 
@@ -86,6 +86,11 @@ impl Records<'_> {
     /// The calls whose outcome a person must find out, oldest first.
     pub async fn unknown(self) -> Result<Vec<CallId>> {
         calls::unknown(self.0.reader().await?.db(), self.0.now()).await
+    }
+
+    /// The votes so far that a call did nothing, if resolving it that way takes votes.
+    pub async fn finding(self, call: CallId) -> Result<Option<Finding>> {
+        crate::requests::finding::of(self.0.reader().await?.db(), call).await
     }
 
     /// The calls whose tool has its permit, and still has time to report.

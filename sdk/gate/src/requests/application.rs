@@ -135,7 +135,8 @@ impl Application {
         let (ballot, keys) = (vec![vote.digest()], &self.gate.store.keys);
         let attestation =
             Attestation::new(keys.signer(&[Role::Record], active.authority())?, &ballot);
-        let signed = SignedVote { ballot, proof: Proof::Application(attestation), vote };
+        let signed =
+            SignedVote { ballot, path: Vec::new(), proof: Proof::Application(attestation), vote };
         self.gate.vote(CastVote { reason: cast.reason.clone(), signed }).await
     }
 

@@ -2,6 +2,7 @@
 
 pub(crate) mod amend;
 pub(crate) mod application;
+pub(crate) mod finding;
 pub(crate) mod timekeeper;
 pub(crate) mod workflow;
 

@@ -1,0 +1,75 @@
+//! Resolving an approved call as not done, by the votes that approving it took.
+
+use permitslip_core::{
+    Body, CallId, CastVote, Choice, Detail, Event, Finding, RecordedVote, Requirement, StepError,
+    Vote, VoteError,
+};
+
+use crate::calls::transition::LoadedCall;
+use crate::error::Result;
+use crate::store::{Db, Store, Tx, entries, requests};
+
+/// None if the call's latest permit rests on no approver's vote.
+pub(crate) async fn of(mut db: Db<'_>, call: CallId) -> Result<Option<Finding>> {
+    let records = entries::of_call(db.again(), call).await?;
+    let permit = records.iter().rev().find_map(|it| match &it.entry.body {
+        Body::Permit(grant) => Some((grant, it.plaintext())),
+        _ => None,
+    });
+    let Some((grant, shown)) = permit else { return Ok(None) };
+    let Some(approval) = &grant.approval else { return Ok(None) };
+    let caller = shown.ok_or(StepError::Erased(call))?.decided_caller();
+    let request = requests::by_id(db, approval.request).await?;
+    let mut finding = Finding::new(&grant.decision.subject, caller, request.rule());
+    for record in &records {
+        if let (Some(finding), Body::Vote(signed)) = (&mut finding, &record.entry.body)
+            && signed.vote.request == Finding::id(call)
+        {
+            finding.votes.push(RecordedVote {
+                index: record.entry.index,
+                signed: signed.clone(),
+                widened: true,
+            });
+        }
+    }
+    Ok(finding)
+}
+
+/// Checks that one person's word may resolve a call as not done.
+pub(crate) async fn check_needless(tx: &mut Tx, call: CallId) -> Result<()> {
+    let Some(finding) = of(tx.db(), call).await? else { return Ok(()) };
+    let missing: Vec<_> =
+        finding.missing(tx.active.authority()).iter().map(Requirement::to_string).collect();
+    Err(StepError::NeedsVotes(call, missing.join(" and ")).into())
+}
+
+pub(crate) async fn vote(store: &Store, cast: CastVote) -> Result<Vec<Requirement>> {
+    store.write(cast, |tx, cast| Box::pin(count(tx, cast))).await
+}
+
+async fn count(tx: &mut Tx, CastVote { reason, signed }: &CastVote) -> Result<Vec<Requirement>> {
+    let (vote, active, index) = (&signed.vote, tx.active.clone(), tx.size());
+    let mut loaded = LoadedCall::load(tx, vote.subject.call).await?;
+    let resolve = || Event::Resolve { happened: false, actor: &vote.approver, reason };
+    let world = loaded.row.snapshot(tx)?;
+    loaded.step(resolve(), &world)?;
+    let salt = world.salt;
+    let mut finding = of(tx.db(), loaded.id()).await?.ok_or(StepError::NoRequest)?;
+    if vote.verdict != Choice::Approve || vote.standing.is_some() {
+        return Err(VoteError::OtherRequest.into());
+    }
+    if reason.len() > Vote::MAX_REASON || salt.hide_text(reason) != vote.reason_hash {
+        return Err(VoteError::BadReason.into());
+    }
+    if finding.votes.iter().all(|it| it.vote != *vote) {
+        finding.counter(active.authority()).verify(signed, index)?;
+        finding.votes.push(RecordedVote { index, signed: signed.clone(), widened: true });
+        tx.append(Body::Vote(signed.clone()), Some(Detail::Note { salt, text: reason.clone() }))
+            .await?;
+    }
+    let missing = finding.missing(active.authority());
+    if missing.is_empty() {
+        loaded.apply(tx, resolve()).await?;
+    }
+    Ok(missing)
+}
