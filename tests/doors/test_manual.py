@@ -16,6 +16,7 @@ from stage import BINARIES, ROOT
 HERE, RECIPES, FORMATS = (f"tests/doors/test_{it}.py" for it in ("manual", "recipes", "formats"))
 DOORS, PYTHON = "tests/doors/test_pages.py", "sdk/python/tests/test_docs.py"
 AUDIT, SERVE = "sdk/cli/tests/cli/audit.rs", "sdk/cli/tests/cli/serve.rs"
+APPROVALS = "sdk/cli/tests/cli/approvals.rs"
 SESSIONS = "sdk/cli/tests/cli/sessions.rs"
 
 # For each page and language: how many blocks there are, and the tests that read them.
@@ -28,7 +29,11 @@ TESTED = {
     },
     "example": {"sh": (3, HERE, RECIPES)},
     "adopting": {"rust": (4, HERE), "sh": (2, RECIPES), "toml": (1, RECIPES)},
-    "approvals": {"sh": (2, SERVE), "toml": (1, SERVE)},
+    "applications": {
+        "sh": (1, "tests/doors/test_application.py"),
+        "toml": (1, "tests/doors/test_application.py"),
+    },
+    "approvals": {"sh": (2, SERVE), "text": (1, APPROVALS), "toml": (4, SERVE, APPROVALS)},
     "architecture": {"mermaid": (2, "sdk/core/tests/lifecycle"), "sh": (1, HERE)},
     "auditing": {"sh": (4, AUDIT), "toml": (1, AUDIT)},
     "commands": {"sh": (2, RECIPES)},
@@ -38,12 +43,13 @@ TESTED = {
     "frameworks": {"python": (15, PYTHON)},
     "hooks": {"json": (2, DOORS), "sh": (1, DOORS), "toml": (2, DOORS)},
     "http": {"sh": (3, DOORS), "toml": (1, DOORS)},
+    "injection": {"sh": (1, "tests/injection")},
     "mcp": {"json": (1, DOORS), "sh": (1, DOORS)},
     "notifications": {"json": (1, RECIPES), "toml": (1, "tests/tests/gate/relay.rs")},
     "operations": {"sh": (2, "sdk/cli/tests/fleet/access.rs", RECIPES), "toml": (1, SERVE)},
     "performance": {"sh": (1, HERE)},
     "policies": {"text": (1, RECIPES), "toml": (3, "sdk/gate/tests/policy/docs.rs")},
-    "python": {"python": (8, PYTHON), "sh": (2, PYTHON), "toml": (1, PYTHON)},
+    "python": {"python": (11, PYTHON), "sh": (2, PYTHON), "toml": (3, PYTHON)},
     "rules": {"text": (1, RECIPES)},
     "sessions": {"text": (1, SESSIONS), "toml": (4, SESSIONS)},
     "stopping": {"python": (1, "tests/doors/test_stopping.py"), "rust": (1, HERE)},

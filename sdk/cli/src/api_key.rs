@@ -19,6 +19,12 @@ pub enum Command {
         /// An agent that it may speak for; give several if need be
         #[arg(long = "agent", value_name = "AGENT", required = true)]
         agents: Vec<String>,
+        /// Make an application's key, which reads these agents' requests and passes on people's votes
+        ///
+        /// It makes no calls. Never give it to an agent: whoever holds it can vote in anybody's name,
+        /// unless the rule has `own_key`.
+        #[arg(long)]
+        application: bool,
         #[command(flatten)]
         reason: Reason,
     },
@@ -38,10 +44,14 @@ impl Command {
         let gate = project::gate().await?;
 
         match self {
-            Self::Add { name, agents, reason } => {
-                let secret = reason.admin(&gate)?.add_api_key(&name, &agents).await?;
+            Self::Add { name, agents, application, reason } => {
+                let admin = reason.admin(&gate)?;
+                let secret = match application {
+                    true => admin.add_application_key(&name, &agents).await?,
+                    false => admin.add_api_key(&name, &agents).await?,
+                };
                 if out.json {
-                    out.value(&json!({ "name": name, "agents": agents, "secret": secret }))?;
+                    out.value(&json!({ "name": name, "kind": kind(application), "agents": agents, "secret": secret }))?;
                 } else {
                     out.line(&secret)?;
                     output::note("Keep this secret now; it cannot be shown again.");
@@ -63,15 +73,22 @@ impl Command {
     }
 }
 
+fn kind(application: bool) -> &'static str {
+    if application { "application" } else { "agent" }
+}
+
 fn list(keys: Vec<&ApiKey>, out: Output) -> Result<()> {
     if out.json {
-        let as_json = |key: &&ApiKey| json!({ "name": key.name, "agents": key.agents });
+        let as_json = |key: &&ApiKey| json!({ "name": key.name, "kind": kind(key.application), "agents": key.agents });
         return out.value(&keys.iter().map(as_json).collect::<Value>());
     }
     if keys.is_empty() {
         return out
             .line("There is no API key. Make one: permitslip api-key add NAME --agent AGENT");
     }
-    let rows: Vec<_> = keys.iter().map(|key| [key.name.clone(), key.agents.join(", ")]).collect();
-    table(out, ["NAME", "AGENTS"], &rows)
+    let rows: Vec<_> = keys
+        .iter()
+        .map(|key| [key.name.clone(), kind(key.application).into(), key.agents.join(", ")])
+        .collect();
+    table(out, ["NAME", "KIND", "AGENTS"], &rows)
 }

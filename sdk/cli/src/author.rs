@@ -16,6 +16,7 @@ use serde_json::{Value, json};
 use crate::input::Input;
 use crate::output::{self, Output};
 use crate::project::{self, POLICY_FILE};
+use crate::requirements;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -249,7 +250,7 @@ fn explain(decision: &Decision, rules: &[RuleTrace], out: Output) -> Result<Exit
 }
 
 fn report(decision: &Decision, rules: Option<&[RuleTrace]>) -> Value {
-    let Decision { verdict, code, message, rule, redacted, approval, .. } = decision;
+    let Decision { verdict, code, message, rule, redacted, approval, reasons, .. } = decision;
     let fields = [
         ("decision", json!(verdict)),
         ("code", json!(code)),
@@ -257,18 +258,30 @@ fn report(decision: &Decision, rules: Option<&[RuleTrace]>) -> Value {
         ("rule", json!(rule)),
         ("redacted", json!(redacted.as_ref().map(Args::value))),
         ("approval", json!(approval)),
+        ("reasons", json!((!reasons.is_empty()).then_some(reasons))),
+        ("requirements", json!(approval.as_ref().map(requirements::of_rule))),
         ("rules", json!(rules)),
     ];
     fields.into_iter().filter(|(_, value)| !value.is_null()).collect()
 }
 
 fn show(
-    Decision { verdict, code, message, rule, redacted, .. }: &Decision,
+    Decision { verdict, code, message, rule, redacted, approval, reasons, .. }: &Decision,
     out: Output,
 ) -> Result<()> {
-    let by = rule.as_ref().map(|rule| format!(", by the rule `{rule}`")).unwrap_or_default();
+    let by = rule
+        .as_ref()
+        .filter(|_| reasons.len() < 2)
+        .map(|rule| format!(", by the rule `{rule}`"))
+        .unwrap_or_default();
     out.line(&format!("{} {code}{by}", format!("{verdict:?}").to_uppercase()))?;
-    out.line(message)?;
+    match &reasons[..] {
+        [] | [_] => out.line(message),
+        all => all.iter().try_for_each(|it| out.line(&format!("{}: {}", it.rule, it.message))),
+    }?;
+    if let Some(rule) = approval.as_ref().filter(|_| *verdict == Verdict::Escalate) {
+        out.line(&format!("It needs {}.", requirements::join(&requirements::of_rule(rule))))?;
+    }
     redacted.iter().try_for_each(|args| out.line(&format!("It runs with {}", args.text())))
 }
 

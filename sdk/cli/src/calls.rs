@@ -1,15 +1,16 @@
-//! `permitslip pending`, `show` and `resolve`: what waits for a person.
+//! `permitslip pending` and `show`: what waits for a person.
 
 use std::process::ExitCode;
 
-use anyhow::{Result, ensure};
-use permitslip_core::Vote;
+use anyhow::Result;
 use serde_json::json;
 
 use crate::output::Output;
-use crate::project;
-use crate::screen::{count, short, span, table};
-use crate::shown_call::{ShownCall, request_json};
+use crate::rejection::LastRejection;
+use crate::resolve::Resolve;
+use crate::screen::{Screen, count, short, span, table, table_with_details};
+use crate::shown_call::{ShownCall, request_json, with_member};
+use crate::{project, requirements};
 
 /// How many requests, each with its arguments, are in memory at once.
 const PAGE: u32 = 64;
@@ -25,22 +26,6 @@ pub enum Command {
     },
     /// Record what became of a call whose outcome is unknown
     Resolve(Resolve),
-}
-
-#[derive(clap::Args)]
-#[command(group = clap::ArgGroup::new("finding").required(true))]
-pub struct Resolve {
-    /// The id of the call, or the start of it
-    id: String,
-    /// The tool did its work: what it reserved stays spent
-    #[arg(long, group = "finding")]
-    done: bool,
-    /// Nothing happened: its budgets and its `once_per` key are released
-    #[arg(long, group = "finding")]
-    not_done: bool,
-    /// How you know, for the ledger
-    #[arg(long)]
-    reason: String,
 }
 
 impl Command {
@@ -65,19 +50,32 @@ async fn pending(out: Output) -> Result<()> {
     let gate = project::gate().await?;
     let (records, now) = (gate.records(), gate.now());
     let (active, unknown) = (records.active().await?, records.unknown().await?);
-    let (mut rows, mut values) = (Vec::new(), Vec::new());
+    let (mut rows, mut details, mut values) = (Vec::new(), Vec::new(), Vec::new());
     let mut page = records.pending(None, PAGE).await?;
     while !page.is_empty() {
         for request in &page {
             let caller = request.shown.as_ref().map(|shown| &shown.caller);
-            values.extend(out.json.then(|| request_json(request, &active, now)));
+            let rejection = LastRejection::before(&gate, request).await?;
+            if out.json {
+                values.push(with_member(
+                    request_json(request, &active, now),
+                    "last_rejection",
+                    json!(rejection),
+                ));
+                continue;
+            }
             let approvals = request.approvals(active.authority(), now).len();
+            let mut screen = Screen::new();
+            screen.fields("Why", request.reasons());
+            screen.field("Missing", requirements::join(&request.missing(active.authority(), now)));
+            screen.fields("Earlier", rejection.map(|it| it.to_string()));
+            details.push(screen);
             rows.push([
                 short(request.id),
                 request.decision.subject.tool.clone(),
                 caller.map_or("-", |it| &it.agent).into(),
                 caller.and_then(|it| it.user.as_deref()).unwrap_or("-").into(),
-                format!("{approvals}/{}", request.rule().quorum),
+                format!("{approvals}/{}", request.rule().people()),
                 span(now.since(request.asked)),
                 span(request.deadline.since(now)),
             ]);
@@ -90,7 +88,8 @@ async fn pending(out: Output) -> Result<()> {
     if rows.is_empty() {
         out.line("No request waits for a vote.")?;
     } else {
-        table(out, ["ID", "TOOL", "AGENT", "FOR", "VOTES", "WAITED", "EXPIRES IN"], &rows)?;
+        let headings = ["ID", "TOOL", "AGENT", "FOR", "VOTES", "WAITED", "EXPIRES IN"];
+        table_with_details(out, headings, &rows, &details)?;
     }
     if unknown.is_empty() {
         return Ok(());
@@ -107,25 +106,4 @@ async fn pending(out: Output) -> Result<()> {
         rows.push([short(call), subject.tool.clone(), subject.run.workflow_id.clone()]);
     }
     table(out, ["ID", "TOOL", "WORKFLOW"], &rows)
-}
-
-impl Resolve {
-    async fn run(self, out: Output) -> Result<()> {
-        let (reason, limit) = (self.reason.trim(), Vote::MAX_REASON);
-        ensure!((1..=limit).contains(&reason.len()), "give a reason of 1 to {limit} bytes");
-        let gate = project::gate().await?;
-        let call = ShownCall::find(&gate, &self.id).await?.view.id;
-        gate.resolve(call, self.done, &project::actor()?, reason).await?;
-        if out.json {
-            return out.value(&json!({ "call": call, "done": self.done }));
-        }
-        out.line(&match self.done {
-            true => {
-                format!("Recorded: call {} was done. What it reserved stays spent.", short(call))
-            }
-            false => {
-                format!("Recorded: call {} did nothing. What it reserved is released.", short(call))
-            }
-        })
-    }
 }

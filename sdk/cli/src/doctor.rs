@@ -1,11 +1,12 @@
 //! `permitslip doctor`: looks a set-up over, and says what to do about each fault.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::Result;
-use permitslip_core::{ApprovalRule, Authority, Role, Status, ToolPolicy};
+use permitslip_core::{ApprovalRule, Role, Status};
 use permitslip_gate::{Active, Backlog, Error, Gate, PolicyFile};
 use permitslip_relay::Anchor;
 use serde::Serialize;
@@ -14,6 +15,7 @@ use serde_json::json;
 use crate::operate::frozen_tools;
 use crate::output::Output;
 use crate::project::{self, POLICY_FILE};
+use crate::requirements::shortage;
 use crate::screen::{Screen, count, span};
 
 /// How far a courier or another machine's clock may be off before it counts.
@@ -167,14 +169,33 @@ impl Doctor {
 
     fn approvers(&mut self, active: &Active) {
         let authority = active.authority();
-        self.say("approvers", Level::Ok, format!("{} can vote", voters(authority, None)));
+        let people: Vec<_> =
+            authority.approvers().filter(|it| !it.credentials.is_empty()).collect();
+        self.say("approvers", Level::Ok, format!("{} can vote", people.len()));
+        let has_application = authority.api_keys().values().any(|key| key.application);
+        let fix = "see `permitslip approver add`";
         for (name, policy) in active.tools() {
-            if let Some(lack) = lack_of_voters(policy, authority) {
-                self.say(
-                    "approvers",
-                    Level::Fail,
-                    format!("{name:?} {lack}; see `permitslip approver add`"),
+            let alone: BTreeSet<_> =
+                policy.approvals().filter_map(|rule| shortage(rule, &people)).collect();
+            for lack in &alone {
+                self.say("approvers", Level::Fail, format!("{name:?} can need {lack}; {fix}"));
+            }
+            // The rules' conditions may exclude each other, so this is only a warning.
+            let together = policy.approvals().cloned().reduce(|all, next| all.and(&next));
+            if let Some(lack) =
+                together.filter(|_| alone.is_empty()).and_then(|rule| shortage(&rule, &people))
+            {
+                let message = format!(
+                    "if its rules hold together, {name:?} needs different people for {lack}; {fix}"
                 );
+                self.say("approvers", Level::Warn, message);
+            }
+            if !has_application && policy.approvals().any(ApprovalRule::needs_user) {
+                let message = format!(
+                    "{name:?} can need the user's confirmation, and no application can pass that on; \
+                     see `permitslip api-key add --application`"
+                );
+                self.say("approvers", Level::Warn, message);
             }
         }
     }
@@ -261,26 +282,4 @@ async fn held_against(gate: &Gate, anchor: &Anchor, noted: u64) -> Result<(Level
         Err(fault @ Error::Ledger { .. }) => Ok((Level::Fail, format!("against {place}, {fault}"))),
         Err(error) => Err(error.into()),
     }
-}
-
-/// The first of a tool's approval rules that its approvers cannot meet, in words.
-fn lack_of_voters(policy: &ToolPolicy, authority: &Authority) -> Option<String> {
-    policy.approvals().filter(|rule| !rule.needs_user()).find_map(|rule| {
-        let able = voters(authority, Some(rule));
-        let group = rule.group.as_ref().map(|group| format!(" from the group {group:?}"));
-        let needed = count(rule.quorum as usize, "approval") + &group.unwrap_or_default();
-        (able < rule.quorum as usize).then(|| format!("can need {needed}, and {able} can vote"))
-    })
-}
-
-/// How many people have a key, and may sooner or later vote under this rule.
-fn voters(authority: &Authority, rule: Option<&ApprovalRule>) -> usize {
-    let group = rule.and_then(|rule| rule.group.as_deref());
-    let wider = rule.and_then(|rule| rule.widen.as_ref());
-    let able = authority.approvers().filter(|it| !it.credentials.is_empty());
-    able.filter(|it| {
-        group.is_none_or(|group| it.is_in(group))
-            || wider.is_some_and(|wider| it.is_in(&wider.group))
-    })
-    .count()
 }

@@ -2,6 +2,7 @@
 
 mod api_key;
 mod approver;
+mod approver_key;
 mod args;
 mod audit;
 mod author;
@@ -9,11 +10,13 @@ mod calls;
 mod connections;
 mod doctor;
 mod drain;
+mod edit;
 mod erase;
 mod hook;
 mod init;
 mod input;
 mod key;
+mod ladder;
 mod ledger;
 mod listen;
 mod logging;
@@ -26,9 +29,13 @@ mod policy;
 mod project;
 mod prompt;
 mod reject_all;
+mod rejection;
+mod requirements;
+mod resolve;
 mod screen;
 mod serve;
 mod shown_call;
+mod standing;
 mod vote;
 mod why;
 
@@ -60,13 +67,20 @@ enum Command {
     Calls(calls::Command),
     #[command(flatten)]
     Vote(vote::Command),
+    /// Change the arguments of a waiting call; the edit then needs approval
+    Edit(edit::Command),
+    /// Take a rejection back, so that the agent may ask for the same call again
+    TakeBack(rejection::TakeBack),
+    /// List and end the approvals that let later calls through
+    #[command(subcommand)]
+    Standing(standing::Command),
     /// Run the approvers' inbox and the HTTP gate
     Serve(serve::Command),
     /// Put the gate in front of an MCP server
     Mcp(mcp::Command),
     /// Decide a tool call of Claude Code or Cursor, as its hook; exit 2 blocks the call
     Hook(hook::Command),
-    /// Say which programs may make calls over HTTP
+    /// Say which programs may make calls over HTTP, or pass on votes
     #[command(subcommand)]
     ApiKey(api_key::Command),
     /// Say who may vote
@@ -125,6 +139,9 @@ async fn run(command: Command, out: Output) -> anyhow::Result<ExitCode> {
         Command::Init => init::run(out).await,
         Command::Calls(command) => command.run(out).await,
         Command::Vote(command) => command.run(out).await,
+        Command::Edit(command) => command.run(out).await,
+        Command::TakeBack(command) => command.run(out).await,
+        Command::Standing(command) => command.run(out).await,
         Command::Serve(command) => command.run(out).await,
         Command::Mcp(command) => command.run(out).await,
         Command::Hook(command) => command.run(out).await,

@@ -11,8 +11,8 @@ use serde_json::json;
 
 use crate::output::{self, Output};
 use crate::project::{self, POLICY_FILE, Reason};
-use crate::prompt;
 use crate::screen::{count, short, table};
+use crate::{ladder, prompt};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -119,6 +119,7 @@ impl Options {
         out: Output,
     ) -> Result<()> {
         let mut plan = admin.plan(file).await?;
+        ladder::warn(file);
         announce(&plan, file);
         if !self.dry_run {
             if !plan.voids.is_empty() && !self.yes && prompt::is_attended() {

@@ -1,11 +1,12 @@
 //! `permitslip reject --agent` and `--tool`: clearing away what an agent in a loop has asked for.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use futures::future::join_all;
-use permitslip_core::{Approver, Authority, CastVote, Choice, SecretKey, StepError};
+use permitslip_core::{CastVote, Choice, SecretKey, StepError};
 use permitslip_gate::{Error, Gate, Request};
 use serde_json::json;
 
+use crate::approver_key::voter;
 use crate::output::Output;
 use crate::prompt;
 use crate::screen::count;
@@ -21,14 +22,6 @@ pub struct Filter {
     /// The same for this tool
     #[arg(long)]
     tool: Option<String>,
-}
-
-/// The approver whose key this is.
-pub fn voter<'a>(authority: &'a Authority, key: &SecretKey) -> Result<&'a Approver> {
-    authority.owner(key.id()).with_context(|| {
-        let command = format!("permitslip approver add NAME --key {}", key.public());
-        format!("no approver has this key; ask for `{command}`")
-    })
 }
 
 impl Filter {

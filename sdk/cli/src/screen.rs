@@ -35,9 +35,22 @@ impl Screen {
         self.lines.push(title.into());
     }
 
+    /// Adds another screen's lines as a section.
+    pub fn append(&mut self, other: Self) {
+        if !self.lines.is_empty() {
+            self.lines.push(String::new());
+        }
+        self.lines.extend(other.lines);
+    }
+
     /// A labelled value, whole.
     pub fn field(&mut self, label: &str, value: impl AsRef<str>) {
         self.wrap(&format!("  {label:LABEL$}"), &format!("{:LABEL$}↪ ", ""), value.as_ref());
+    }
+
+    /// A field for each value, and none if there is no value.
+    pub fn fields(&mut self, label: &str, values: impl IntoIterator<Item: AsRef<str>>) {
+        values.into_iter().for_each(|value| self.field(label, value));
     }
 
     /// One line of quoted text, whole.
@@ -130,6 +143,16 @@ fn break_point(text: &str, room: usize) -> usize {
 
 /// Prints rows under their headings. A cell too long for a list is cut, and ends in `…`.
 pub fn table<const N: usize>(out: Output, headings: [&str; N], rows: &[[String; N]]) -> Result<()> {
+    table_with_details(out, headings, rows, &[])
+}
+
+/// A [`table`] in which each row is followed by the lines of its own screen.
+pub fn table_with_details<const N: usize>(
+    out: Output,
+    headings: [&str; N],
+    rows: &[[String; N]],
+    details: &[Screen],
+) -> Result<()> {
     const MAX_CELL: usize = 64;
     let cell = |text: &str| truncate_str(&visible(text), MAX_CELL, "…").into_owned();
     let rows = rows.iter().map(|row| row.each_ref().map(|text| cell(text)));
@@ -140,10 +163,12 @@ pub fn table<const N: usize>(out: Output, headings: [&str; N], rows: &[[String; 
             *width = measure_text_width(text).max(*width);
         }
     }
+    let mut details = [None].into_iter().chain(details.iter().map(Some));
     rows.iter().try_for_each(|row| {
         let cells =
             row.iter().zip(widths).map(|(text, width)| pad_str(text, width, Alignment::Left, None));
-        out.line(cells.collect::<Vec<_>>().join("  ").trim_end())
+        out.line(cells.collect::<Vec<_>>().join("  ").trim_end())?;
+        details.next().flatten().map_or(Ok(()), |screen| screen.print(out))
     })
 }
 

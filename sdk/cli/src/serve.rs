@@ -88,7 +88,7 @@ impl Command {
     pub async fn run(self, out: Output) -> Result<ExitCode> {
         let telemetry = logging::for_server();
         let (provider, relay) = (self.oidc.provider()?, Relay::from_env("")?);
-        let endpoint = self.namespace.endpoint(Path::new("")).await?;
+        let mut endpoint = self.namespace.endpoint(Path::new("")).await?;
         let gate = endpoint.gate.clone();
         // Without the record key nobody could sign in or vote, so say so now.
         SignIn(&gate).challenge().await?;
@@ -96,6 +96,7 @@ impl Command {
         let address = listener.local_addr()?;
         let local_ui = self.url.is_none().then(|| LOCAL_TEMPORAL_UI.parse()).transpose()?;
         let site = self.url.unwrap_or(Site::localhost(address.port()));
+        endpoint.gate = endpoint.gate.with_inbox(&site.to_string());
         let invites = provider.is_none();
         let inbox = Inbox::new(gate.clone(), site.clone()).with_provider(provider);
         let inbox = inbox.with_temporal_ui(self.temporal_ui.or(local_ui));

@@ -2,14 +2,16 @@
 
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use permitslip_core::{
     Args, AttemptStatus, Body, CallId, CallStatus, Choice, Decided, DecisionPlaintext, Detail,
-    Outcome, Output, RequestId, Time, Verdict,
+    Finding, Outcome, Output, Proof, RequestId, SignedVote, StepError, Time, Verdict, duration,
 };
 use permitslip_gate::{Active, CallView, Found, Gate, Record, Request, Trace};
 use serde_json::{Value, json};
 
+use crate::rejection::LastRejection;
+use crate::requirements::{self, needs};
 use crate::screen::{Screen, count, short, span};
 
 /// A call, and the request of it that was named or else its latest.
@@ -18,6 +20,7 @@ pub struct ShownCall {
     pub request: Option<Request>,
     pub active: Arc<Active>,
     traces: Vec<Trace>,
+    last_rejection: Option<LastRejection>,
     now: Time,
 }
 
@@ -39,13 +42,36 @@ impl ShownCall {
         let entry =
             request.as_ref().map(|it| it.entry).or(view.decision().map(|it| it.entry.index));
         let active = gate.records().active().await?;
-        let mut call = Self { view, request, active, traces: Vec::new(), now: gate.now() };
+        let last_rejection = match &request {
+            Some(request) => LastRejection::before(gate, request).await?,
+            None => None,
+        };
+        let mut call =
+            Self { view, request, active, traces: Vec::new(), last_rejection, now: gate.now() };
         if let (Some(entry), Ok((decided, Some(shown)))) = (entry, call.decision())
             && decided.verdict_or_implied() != Verdict::Allow
         {
             call.traces = gate.records().trace(entry, decided, shown).await?;
         }
         Ok(call)
+    }
+
+    /// Its request, if it has one.
+    pub fn asked(&self) -> Result<&Request> {
+        self.request
+            .as_ref()
+            .with_context(|| format!("call {} never asked for approval", self.view.id))
+    }
+
+    /// Its request, if that still takes votes and edits.
+    pub fn waiting(&self) -> Result<&Request> {
+        let request = self.asked()?;
+        if let Some(next) = request.replaced_by() {
+            bail!("an approver edited this call; vote on request {} instead", short(next));
+        } else if let Some(state) = request.closed() {
+            bail!(StepError::Closed(state));
+        }
+        Ok(request)
     }
 
     /// The arguments as they were first shown, with their masks, if `shown` is an approver's edit.
@@ -92,8 +118,11 @@ impl ShownCall {
             caller.distinct_parents().for_each(|parent| screen.field("Parent", parent));
             caller.user.iter().for_each(|user| screen.field("For", user));
             shown.session_name().iter().for_each(|session| screen.field("Session", session));
+            let tools = caller.tools.iter().map(|it| Vec::from_iter(it.iter().cloned()).join(", "));
+            screen.fields("Narrowed", tools.map(|tools| format!("to the tools [{tools}]")));
+            screen.fields("Narrowed", caller.expires_at.map(|time| format!("until {time}")));
             context.summary.iter().for_each(|summary| screen.field("Summary", summary));
-            screen.field("Why", &context.message);
+            screen.fields("Why", reasons(shown));
             self.traces.iter().for_each(|trace| screen.field("Origin", trace.to_string()));
         }
         screen.field("Workflow", &subject.run.workflow_id);
@@ -129,7 +158,7 @@ impl ShownCall {
         if request.closed().is_none() {
             screen.field("Expires", format!("{deadline}, in {}", span(deadline.since(self.now))));
         }
-        screen.field("Needs", needs(request));
+        screen.fields("Needs", needs(request));
         request.edited_by.iter().for_each(|name| screen.field("Edited by", name));
         request
             .replaced_by()
@@ -140,6 +169,38 @@ impl ShownCall {
                 .approvals(self.active.authority(), self.now)
                 .iter()
                 .for_each(|name| screen.field("Approved", name));
+            let missing = request.missing(self.active.authority(), self.now);
+            if missing != requirements::of_rule(request.rule()) {
+                screen.fields("Missing", missing.iter().map(requirements::describe));
+            }
+        }
+        screen.fields("Earlier", self.last_rejection.iter().map(ToString::to_string));
+        self.lasting(request, screen);
+    }
+
+    /// What an answer to the request does, or could do, to later calls.
+    fn lasting(&self, request: &Request, screen: &mut Screen) {
+        let id = short(request.id);
+        let offer = request.rule().standing.as_ref().filter(|_| request.scope().is_some());
+        if let Some(offer) = offer.filter(|_| request.closed().is_none()) {
+            let (calls, lasts) =
+                (count(offer.calls as usize, "later call"), duration::text(offer.up_to));
+            screen.field(
+                "Offered",
+                format!("a standing approval of up to {lasts} and {calls}, with --standing"),
+            );
+        }
+        if let Some(standing) = request.standing(self.active.authority(), self.now) {
+            screen.field(
+                "Standing",
+                format!("until {}; see `permitslip standing list`", standing.until),
+            );
+        }
+        if let Some(until) = request.rejected_until().filter(|until| self.now < *until) {
+            screen.field(
+                "Holds",
+                format!("for the same call until {until}, or `permitslip take-back {id}`"),
+            );
         }
     }
 
@@ -200,16 +261,26 @@ impl ShownCall {
             "run": decision.subject.run,
             "code": decision.code,
             "why": shown.map(|it| &it.context.message),
-            "caller": shown.map(DecisionPlaintext::decided_caller),
+            "reasons": shown.map(reasons),
+            "caller": shown.map(caller_json),
             "session": shown.and_then(DecisionPlaintext::session_name),
             "origins": self.traces.iter().map(trace_json).collect::<Value>(),
             "args": shown.map(|it| &it.args),
             "asked": shown.and_then(|it| self.before_edit(it)),
             "facts": shown.map(|it| &it.facts),
             "request": self.request.as_ref().map(|it| request_json(it, &self.active, self.now)),
+            "last_rejection": self.last_rejection,
             "history": history.collect::<Value>(),
             "outcome": self.view.outcome,
         }))
+    }
+}
+
+/// Each reason for an escalation, or the one message of any other decision.
+fn reasons(DecisionPlaintext { context, .. }: &DecisionPlaintext) -> Vec<&str> {
+    match &context.reasons[..] {
+        [] => vec![&context.message],
+        reasons => reasons.iter().map(|it| it.message.as_str()).collect(),
     }
 }
 
@@ -231,26 +302,39 @@ pub fn request_json(request: &Request, active: &Active, now: Time) -> Value {
         "state": request_state(request),
         "tool": subject.tool,
         "run": subject.run,
-        "caller": request.shown.as_ref().map(DecisionPlaintext::decided_caller),
+        "caller": request.shown.as_ref().map(caller_json),
         "summary": request.sentence(),
         "why": request.shown.as_ref().map(|it| &it.context.message),
         "asked": request.asked.to_string(),
         "deadline": request.deadline.to_string(),
         "group": request.rule().group,
-        "quorum": request.rule().quorum,
+        "quorum": request.rule().people(),
+        "reasons": request.reasons(),
+        "requirements": requirements::of_rule(request.rule()),
+        "missing": request.closed().is_none().then(|| request.missing(active.authority(), now)),
+        "scope": request.scope(),
+        "rejected_until": request.rejected_until().map(|it| it.to_string()),
+        "revoked_by": request.revoked_by(),
         "approvals": request.approvals(active.authority(), now),
         "votes": votes.collect::<Value>(),
     })
 }
 
-/// Who must approve, in words.
-pub fn needs(request: &Request) -> String {
-    let rule = request.rule();
-    let mut words = count(rule.quorum as usize, "approval");
-    words.extend(rule.group.iter().map(|group| format!(" from the group {group}")));
-    let wider = rule.widen.iter().zip(rule.widens(request.asked));
-    words.extend(wider.map(|(wider, time)| format!(", or after {time} from {}", wider.group)));
-    words
+/// A caller, with its expiry written like every other time.
+fn caller_json(shown: &DecisionPlaintext) -> Value {
+    let caller = shown.decided_caller();
+    match caller.expires_at {
+        Some(time) => with_member(json!(caller), "expires_at", time.to_string().into()),
+        None => json!(caller),
+    }
+}
+
+/// An object with one more member.
+pub fn with_member(mut object: Value, name: &str, value: Value) -> Value {
+    if let Some(members) = object.as_object_mut() {
+        members.insert(name.into(), value);
+    }
+    object
 }
 
 fn request_state(request: &Request) -> &'static str {
@@ -266,22 +350,45 @@ fn event(body: &Body) -> String {
         AttemptStatus::HandedOver => "handed over to a caller that does not report",
     };
     match body {
-        Body::Permit(grant) => format!("permit for attempt {}", grant.approved_for.attempt),
+        Body::Permit(grant) => {
+            let standing = grant.approval.as_ref().filter(|it| it.standing.is_some());
+            let under =
+                standing.map(|it| format!(", under standing approval {}", short(it.request)));
+            format!(
+                "permit for attempt {}{}",
+                grant.approved_for.attempt,
+                under.unwrap_or_default()
+            )
+        }
         Body::Denial(decided) => format!("denied: {}", decided.code),
         Body::Escalation { request, .. } => format!("request {} opened", short(request)),
         Body::Amendment { actor, request, .. } => {
             format!("edited into request {} by {actor}", short(request))
         }
         Body::Repeat { of, .. } => format!("repeats call {}", short(of)),
-        Body::Vote(signed) => match signed.vote.verdict {
-            Choice::Approve => format!("approved by {}", signed.vote.approver),
-            Choice::Reject => format!("rejected by {}", signed.vote.approver),
-        },
+        Body::Vote(signed) => vote_event(signed),
         Body::Closure { request, state, .. } => {
             format!("request {} {}", short(request), state.name())
         }
         Body::Outcome { attempt, fate, .. } => format!("attempt {attempt}: {}", found(fate)),
         Body::Resolution { actor, .. } => format!("resolved by {actor}"),
+        Body::Revocation { actor, request, .. } => {
+            format!("{actor} ended the answer to request {} for later calls", short(request))
+        }
         other => other.kind().into(),
     }
+}
+
+fn vote_event(SignedVote { proof, vote, .. }: &SignedVote) -> String {
+    let verb = match vote.verdict {
+        _ if vote.request == Finding::id(vote.subject.call) => "found not done",
+        Choice::Approve => "approved",
+        Choice::Reject => "rejected",
+    };
+    let mut words = format!("{verb} by {}", vote.approver);
+    words.extend(vote.standing.map(|it| format!(", standing for {}", duration::text(it.lasts))));
+    if matches!(proof, Proof::Application(_)) {
+        words.push_str(", on an application's word");
+    }
+    words
 }

@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 
 use anyhow::Result;
-use permitslip_core::{CallId, CallStatus, Closed};
+use permitslip_core::{Authority, CallId, CallStatus, Closed, Requirement, Time};
 use permitslip_gate::{CallView, Gate, Request};
 use permitslip_protocol as protocol;
 use serde::Serialize;
@@ -12,8 +12,9 @@ use serde_json::json;
 use crate::operate::{frozen_json, frozen_tools};
 use crate::output::Output;
 use crate::project;
+use crate::rejection::LastRejection;
+use crate::requirements::{self, needs};
 use crate::screen::{Screen, short, span};
-use crate::shown_call::needs;
 
 #[derive(clap::Args)]
 pub struct Command {
@@ -29,6 +30,9 @@ struct Wait {
     /// `votes`, `worker`, `thaw`, `tool` or `resolution`.
     waits_for: &'static str,
     because: String,
+    reasons: Vec<String>,
+    missing: Vec<Requirement>,
+    last_rejection: Option<LastRejection>,
     can_vote: Vec<String>,
     next: String,
 }
@@ -91,7 +95,7 @@ impl Wait {
         let id = short(call.id);
         let worker = "check that a worker runs on its task queue, with this store; outside Temporal, its caller must ask again".to_owned();
         let mut because = format!("the call {}", call.status);
-        let mut can_vote = Vec::new();
+        let (mut can_vote, mut missing, mut last_rejection) = (Vec::new(), Vec::new(), None);
         let (waits_for, next) = match (call.status, &call.request) {
             (CallStatus::Ended, _) => return Ok(None),
             (CallStatus::Unknown, _) => {
@@ -106,20 +110,14 @@ impl Wait {
                 let awaited = request.awaited(active.authority(), now);
                 can_vote.extend(awaited.into_iter().map(String::from));
                 let has = request.approvals(active.authority(), now).len();
+                missing = request.missing(active.authority(), now);
+                last_rejection = LastRejection::before(gate, request).await?;
                 because = format!(
                     "it needs {}, and has {has}; it expires at {}",
-                    needs(request),
+                    needs(request).join(" and "),
                     request.deadline
                 );
-                match has + can_vote.len() < request.rule().quorum as usize {
-                    true => {
-                        ("votes", "too few people can vote; see `permitslip approver add`".into())
-                    }
-                    false => (
-                        "votes",
-                        format!("`permitslip approve {}`, or `reject`", short(request.id)),
-                    ),
-                }
+                ("votes", next_vote(request, active.authority(), now))
             }
             (CallStatus::AwaitingVotes | CallStatus::Approved(_), Some(request)) => {
                 because = stalled(gate, request).await?;
@@ -132,6 +130,9 @@ impl Wait {
             tool: subject.tool.clone(),
             waits_for,
             because,
+            reasons: call.request.iter().flat_map(Request::reasons).map(String::from).collect(),
+            missing,
+            last_rejection,
             can_vote,
             next,
         }))
@@ -141,8 +142,25 @@ impl Wait {
         screen.heading(&format!("Call {} waits for: {}", short(self.call), self.waits_for));
         screen.field("Tool", &self.tool);
         screen.field("Because", &self.because);
+        screen.fields("Why", &self.reasons);
+        screen.fields("Missing", self.missing.iter().map(requirements::describe));
+        screen.fields("Earlier", self.last_rejection.iter().map(ToString::to_string));
         self.can_vote.iter().for_each(|name| screen.field("Can vote", name));
         screen.field("Next", &self.next);
+    }
+}
+
+/// What would bring a waiting request its next vote.
+fn next_vote(request: &Request, authority: &Authority, now: Time) -> String {
+    let (awaited, missing) = (request.awaited(authority, now), request.missing(authority, now));
+    let names = request.approvals(authority, now).into_iter().chain(awaited.iter().copied());
+    let people: Vec<_> = names.filter_map(|name| authority.approver(name)).collect();
+    if missing.iter().all(|it| it.by.is_some()) {
+        "the user confirms the call in your application".into()
+    } else if awaited.is_empty() || requirements::shortage(request.rule(), &people).is_some() {
+        "too few people can vote; see `permitslip approver add`".into()
+    } else {
+        format!("`permitslip approve {}`, or `reject`", short(request.id))
     }
 }
 

@@ -165,7 +165,7 @@ fn a_quorum_takes_different_people_of_the_right_group() {
     assert!(approve("customer-7.key").failed(1).contains("somebody else must decide"));
     assert!(approve(".permitslip/keys/gate.key").failed(1).contains("not an approver's"));
     for _ in 0..2 {
-        assert!(approve("ops-lead.key").ok().contains("waits for 1 more approval"));
+        assert!(approve("ops-lead.key").ok().contains("still needs 1 approval from the group ops"));
     }
     assert!(site.run(&["pending"]).ok().contains("1/2"));
     assert!(approve("ops-deputy.key").ok().contains("The request is approved"));
