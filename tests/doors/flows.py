@@ -11,10 +11,16 @@ from typing import Any
 from temporalio import activity, workflow
 from temporalio.common import RetryPolicy
 
-from permitslip import Caller
+from permitslip import Caller, Waiting
 from permitslip.temporal import call, call_activity
 
 CALLER = Caller("support", "customer-7")
+
+
+def announce(waiting: Waiting) -> None:
+    """Lets the query `waiting` give every request that the workflow was told of."""
+    earlier = workflow.get_query_handler("waiting") or list
+    workflow.set_query_handler("waiting", lambda: [*earlier(), waiting])
 
 
 @dataclass
@@ -40,6 +46,7 @@ class Step:
             "heartbeat_timeout": timedelta(seconds=self.heartbeat),
             "retry_policy": RetryPolicy(quick, 1, quick, self.attempts),
             "task_queue": self.task_queue,
+            "on_waiting": announce,
         }
         caller = replace(self.caller, said=self.said)
         try:

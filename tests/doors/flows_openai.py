@@ -3,7 +3,7 @@
 from agents import Agent, RunConfig, Runner
 from temporalio import workflow
 
-from flows import CALLER, Payments, Step
+from flows import CALLER, Payments, Step, announce
 from permitslip.openai_agents import activity_as_tool
 
 
@@ -11,7 +11,8 @@ from permitslip.openai_agents import activity_as_tool
 class OpenAIAgent:
     @workflow.run
     async def run(self, steps: list[Step]) -> list[str]:
-        agent = Agent("support", tools=[activity_as_tool(Payments.refund, steps[0].caller)])
+        tool = activity_as_tool(Payments.refund, steps[0].caller, on_waiting=announce)
+        agent = Agent("support", tools=[tool])
         result = await Runner.run(agent, steps[0].args, run_config=RunConfig(tracing_disabled=True))
         return [result.final_output]
 

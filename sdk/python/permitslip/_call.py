@@ -25,6 +25,7 @@ from ._outcome import (
     Unknown,
     Waiting,
     outcome_of,
+    waiting_of,
 )
 from ._permit import Permit, running
 from ._types import Arguments, Reader, recorded, text_of, untyped
@@ -146,7 +147,7 @@ class Call:
         answer = await self.decide(FOR_EVER if wait is None else wait)
         if isinstance(answer, Permit):
             return answer
-        return outcome_of(answer["ended"]) if "ended" in answer else Waiting(answer["waiting"])
+        return outcome_of(answer["ended"]) if "ended" in answer else waiting_of(answer["waiting"])
 
     async def authorize_once(self) -> Permit | Outcome | Waiting:
         """Waits to the end, for a call that nobody can make again. If its caller is cancelled or

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Any, ParamSpec, Self, TypeVar, Unpack, overload
 
 from . import _native
+from ._application import Application
 from ._call import FOR_EVER, Facts, Spec
 from ._caller import Own
 from ._permit import Expected, VerifiedPermit, intent, verified
@@ -72,6 +73,11 @@ class Gate:
     async def adecided(self, request: str, wait: float | None = None) -> bool:
         """As `decided`, in an event loop."""
         return _is_closed(await self._native.wait(request, FOR_EVER if wait is None else wait))
+
+    def application(self, key: str) -> Application:
+        """Lets the application that has this key read its agents' requests, and pass on people's
+        votes. To vote, this process must hold the record key."""
+        return Application(self, key)
 
     def public_keys(self) -> list[str]:
         """The keys that sign permits, for a `Verifier`."""

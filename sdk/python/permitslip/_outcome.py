@@ -1,7 +1,7 @@
 """How a call ends, and what a tool says when it fails."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Self, TypeAlias, TypeVar
 
 from pydantic import TypeAdapter
@@ -95,11 +95,18 @@ class Waiting:
 
     request: str | None
     """The request that waits for votes. Without one, an operator has frozen the tool."""
+    url: str | None = field(default=None, compare=False)
+    """The request's page in the inbox."""
+    reasons: tuple[str, ...] = field(default=(), compare=False)
+    """Every reason why the call needs approval."""
 
     def message(self) -> str:
         """What to tell the model or the user."""
         why = f"request {self.request} needs approval" if self.request else "the tool is frozen"
-        return f"Waiting, and nothing was done yet: {why}."
+        message = f"Waiting, and nothing was done yet: {why}."
+        if self.reasons:
+            message += f" Why: {'; '.join(it.rstrip('.') for it in self.reasons)}."
+        return f"{message} The request is at {self.url} in the inbox." if self.url else message
 
 
 class ToolError(Exception):
@@ -146,6 +153,15 @@ def outcome_of(outcome: dict[str, Any]) -> Outcome:
         case {"failed": error}:
             return Failed(error)
     return Unknown(outcome["unknown"])
+
+
+def waiting_of(fields: dict[str, Any]) -> Waiting:
+    return Waiting(fields["request"], fields.get("url"), tuple(fields.get("reasons", ())))
+
+
+def waiting_to_json(waiting: Waiting) -> dict[str, Any]:
+    """What a framework keeps with a paused call."""
+    return {"request": waiting.request, "url": waiting.url, "reasons": list(waiting.reasons)}
 
 
 def changed(args: str) -> str:

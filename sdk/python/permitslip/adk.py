@@ -18,7 +18,7 @@ from ._call import Call, CallPosition, Facts, Spec, for_model
 from ._caller import Caller, Conversation, Who, caller_of
 from ._gate import Gate
 from ._native import GateError
-from ._outcome import ToolError, Waiting, changed, outcome_of
+from ._outcome import ToolError, Waiting, changed, outcome_of, waiting_to_json
 from ._permit import Permit, running
 from ._types import Reader, function_reader, untyped
 
@@ -83,7 +83,7 @@ class _Callbacks:
             # ADK asks for one confirmation of a call, so this one cannot pause again.
             answer = await call.authorize(wait=None)
         if isinstance(answer, Waiting):
-            payload = {"request": answer.request}
+            payload = waiting_to_json(answer)
             tool_context.request_confirmation(hint=answer.message(), payload=payload)
             tool_context.actions.skip_summarization = True
         if not isinstance(answer, Permit):

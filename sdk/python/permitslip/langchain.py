@@ -18,7 +18,7 @@ from langgraph.types import Command, interrupt
 from ._call import BlockingCall, Call, CallPosition, Facts, Ran, Spec, complete, for_model
 from ._caller import Conversation, Who, caller_of
 from ._gate import Gate
-from ._outcome import ToolError, Waiting, changed
+from ._outcome import ToolError, Waiting, changed, waiting_to_json
 from ._permit import Permit, running
 from ._types import model_reader, recorded
 
@@ -99,7 +99,7 @@ class GateMiddleware(AgentMiddleware[Any, Any]):
         call = kind(self._gate, spec, asked["args"], caller, position, conversation)
         permit = await (call.authorize_once() if thread is None else call.authorize(self._wait))
         while isinstance(permit, Waiting):
-            interrupt({"request": permit.request, "message": permit.message()})
+            interrupt(waiting_to_json(permit) | {"message": permit.message()})
             permit = await call.authorize(wait=0)
         if not isinstance(permit, Permit):
             return _message(request, permit)

@@ -25,7 +25,7 @@ from pydantic_ai.toolsets import AbstractToolset, ToolsetTool, WrapperToolset
 from ._call import Call, CallPosition, Facts, Spec, for_model
 from ._caller import Conversation, Who, caller_of
 from ._gate import Gate
-from ._outcome import Waiting
+from ._outcome import Waiting, waiting_to_json
 from ._types import Arguments, strictly, text_of
 
 __all__ = ["GatedToolset"]
@@ -76,7 +76,7 @@ class GatedToolset(WrapperToolset[AgentDepsT]):
         call = _Call(self.gate, spec, args, caller, position, self._conversation(ctx))
         answer = await call.run(lambda it: self.wrapped.call_tool(name, it, ctx, tool), self.wait)
         if isinstance(answer, Waiting):
-            raise ApprovalRequired({"request": answer.request})
+            raise ApprovalRequired(waiting_to_json(answer))
         return for_model(answer)
 
     def _conversation(self, ctx: RunContext[AgentDepsT]) -> Conversation:

@@ -30,7 +30,7 @@ from ._call import Call, CallPosition, Facts, Ran, Spec, for_model, value_of
 from ._caller import Conversation, Who, caller_of
 from ._gate import Gate
 from ._native import GateError
-from ._outcome import InvalidArguments, Waiting
+from ._outcome import InvalidArguments, Waiting, waiting_of, waiting_to_json
 from ._permit import Permit
 from ._types import Reader, function_reader, untyped
 
@@ -70,7 +70,7 @@ class Guard:
     def waiting(self, history: ChatHistory) -> list[Waiting]:
         """The calls in `history` that have not ended."""
         marks = (call.metadata.get(_KEY, {}) for call in _calls(history))
-        return [Waiting(mark["request"]) for mark in marks if "request" in mark]
+        return [waiting_of(mark) for mark in marks if "request" in mark]
 
     async def resume(
         self, history: ChatHistory, arguments: KernelArguments | None = None
@@ -123,7 +123,8 @@ class Guard:
             self.gate, spec, args, caller, position, conversation
         )
         permit = await (call.authorize(self.wait) if asked else call.authorize_once())
-        mark.pop("request", None)
+        for key in waiting_to_json(Waiting(None)):
+            mark.pop(key, None)
 
         async def run(_: object) -> Any:
             assert isinstance(permit, Permit)
@@ -137,7 +138,8 @@ class Guard:
 
         answer = await call.attempt(permit, run) if isinstance(permit, Permit) else permit
         if asked and isinstance(answer, Waiting):
-            asked.terminate, mark["request"] = True, answer.request
+            asked.terminate = True
+            mark.update(waiting_to_json(answer))
         if not isinstance(answer, Ran) or (asked and answer.outcome.ran_with):
             value = for_model(answer) if asked else value_of(answer)
             context.result = FunctionResult(function=function.metadata, value=value)

@@ -197,7 +197,9 @@ pub async fn authorize(
     Ok(match answer {
         Authorized::NeedsFacts(args) => Answer::json(&json!({ "needs_facts": args })),
         Authorized::Waiting(wait) if patience.is_some() => {
-            Answer::json(&json!({ "waiting": wait.request() }))
+            let waiting =
+                json!({ "request": wait.request(), "url": wait.url, "reasons": wait.reasons });
+            Answer::json(&json!({ "waiting": waiting }))
         }
         answer => match gate::temporal::permit_of(answer, step)? {
             Break(reply) => Answer::json(&reply),

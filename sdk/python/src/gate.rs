@@ -18,6 +18,7 @@ use crate::{id, raised, read};
 
 /// The gate of one project.
 #[pyclass(frozen, module = "permitslip._native")]
+#[derive(Clone)]
 pub struct Gate(Arc<Lazy>);
 
 struct Lazy {
@@ -40,6 +41,11 @@ impl Gate {
     fn new(policy: Option<PathBuf>) -> PyResult<Self> {
         let (folder, gate) = (std::env::current_dir()?, OnceCell::new());
         Ok(Self(Arc::new(Lazy { policy: policy.map(|it| folder.join(it)), folder, gate })))
+    }
+
+    #[getter]
+    fn policy(&self) -> Option<PathBuf> {
+        self.0.policy.clone()
     }
 
     fn public_keys(&self) -> PyResult<Task> {
@@ -152,7 +158,24 @@ impl Gate {
 }
 
 impl Gate {
-    fn with<T, F, W>(&self, work: W) -> impl Future<Output = PyResult<Answer>> + use<T, F, W>
+    pub fn already_open(gate: gate::Gate, policy: PathBuf) -> Self {
+        Self(Arc::new(Lazy { folder: PathBuf::new(), policy: Some(policy), gate: gate.into() }))
+    }
+
+    pub fn with<T, F, W>(&self, work: W) -> impl Future<Output = PyResult<Answer>> + use<T, F, W>
+    where
+        T: serde::Serialize,
+        F: Future<Output = gate::Result<T>>,
+        W: FnOnce(gate::Gate) -> F,
+    {
+        self.with_errors(raised, work)
+    }
+
+    pub fn with_errors<T, F, W>(
+        &self,
+        raised: fn(gate::Error) -> PyErr,
+        work: W,
+    ) -> impl Future<Output = PyResult<Answer>> + use<T, F, W>
     where
         T: serde::Serialize,
         F: Future<Output = gate::Result<T>>,

@@ -3,16 +3,18 @@
 //! Small structures cross as JSON text, in the shapes of the Temporal protocol. `_native.pyi`
 //! describes the module as Python sees it.
 
+mod application;
 mod call;
 mod driver;
 mod gate;
 mod protocol;
 mod task;
+mod testing;
 mod verify;
 
 use permitslip_core::StepError;
-use permitslip_gate::Error;
-use pyo3::exceptions::{PyException, PyLookupError, PyValueError};
+use permitslip_gate::{Error, InputError};
+use pyo3::exceptions::{PyException, PyLookupError, PyPermissionError, PyValueError};
 use pyo3::prelude::*;
 use serde::de::DeserializeOwned;
 
@@ -28,17 +30,25 @@ pyo3::create_exception!(
     PyException,
     "A permit does not allow what it was shown for."
 );
+pyo3::create_exception!(
+    permitslip,
+    VoteError,
+    PyException,
+    "A vote or an edit was refused, and changed nothing. Sending it again will not help."
+);
 
 #[pymodule(name = "_native")]
 mod native {
     #[pymodule_export]
     use super::{
-        GateError, PermitError,
+        GateError, PermitError, VoteError,
+        application::Application,
         call::{AuthorizeInput, Permit},
         driver::{ApprovalDriver, CallDriver, RunState},
         gate::Gate,
         protocol::{canonical, label, late, message, pass_of, within_limit, without_arguments},
         task::{Task, wait_for_detached},
+        testing::TestGate,
         verify::{Intent, Keys},
     };
 
@@ -56,7 +66,17 @@ fn raised(error: Error) -> PyErr {
             PermitError::new_err(error.to_string())
         }
         Error::NotFound { .. } => PyLookupError::new_err(error.to_string()),
+        Error::Access(_) => PyPermissionError::new_err(error.to_string()),
         error => GateError::new_err(error.to_string()),
+    }
+}
+
+fn vote_refused(error: Error) -> PyErr {
+    match error {
+        Error::Step(_) | Error::Input(InputError::LongReason) | Error::Test(_) => {
+            VoteError::new_err(error.to_string())
+        }
+        error => raised(error),
     }
 }
 

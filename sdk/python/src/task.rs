@@ -126,7 +126,7 @@ pub fn wait_for_detached(py: Python<'_>) {
 }
 
 /// A forked child has none of the runtime's threads, and must not touch its parent's SQLite locks.
-fn runtime() -> PyResult<&'static Runtime> {
+pub fn runtime() -> PyResult<&'static Runtime> {
     static OWNER: OnceLock<u32> = OnceLock::new();
     if *OWNER.get_or_init(std::process::id) != std::process::id() {
         return Err(GateError::new_err(

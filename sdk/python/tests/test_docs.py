@@ -63,6 +63,8 @@ def test_no_example_is_left_out() -> None:
         "Facts and failures",
         "Permits",
         "Sessions and delegation",
+        "Approvals in your application",
+        "Testing",
         "Temporal",
         "Existing activities",
         "Replay",
@@ -146,6 +148,26 @@ def test_the_example_of_a_session(
     monkeypatch.chdir(stage.folder)
     exec(program, {})
     assert capsys.readouterr().out.splitlines() == printed(program)
+
+
+def test_the_example_of_an_application(
+    stage: Stage, monkeypatch: pytest.MonkeyPatch, capsys: pytest.CaptureFixture[str]
+) -> None:
+    [policy] = TODAY.sections("python", "toml")["Approvals in your application"]
+    [program] = TODAY.sections("python", "python")["Approvals in your application"]
+    [command] = re.findall("`permitslip (api-key add .*?)`", (ROOT / "docs/python.md").read_text())
+    stage.revise(stage.policy.read_text(), policy)
+    monkeypatch.chdir(stage.folder)
+    exec(program, {"key": stage.cli(*command.split())["secret"]})
+    assert capsys.readouterr().out.splitlines() == printed(program)
+
+
+def test_the_example_of_a_test(reader: Reader) -> None:
+    for title, file in [("Gate a function", "shop.py"), ("Testing", "test_shop.py")]:
+        (reader.stage.folder / file).write_text(*reader.python[title])
+    env = os.environ | {"PYTEST_ADDOPTS": "", "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+    said = subprocess.check_output([sys.executable, "-m", "pytest"], env=env, text=True)
+    assert "1 passed" in said
 
 
 def adk() -> Any:

@@ -1,6 +1,7 @@
 """What a workflow asks of the gate. All of it is deterministic, and holds no secret."""
 
 import asyncio
+import inspect
 from collections.abc import Callable, Sequence
 from datetime import timedelta
 from typing import Any, TypedDict, Unpack
@@ -12,7 +13,7 @@ from temporalio.exceptions import ActivityError, is_cancelled_exception
 
 from .._call import said_of
 from .._caller import Caller, caller_to_json
-from .._outcome import Outcome, Refused, outcome_of
+from .._outcome import Outcome, Refused, Waiting, outcome_of
 from .._types import Arguments, text_of
 from ._activity import Shape
 from ._protocol import RESOLUTION, TOOLS, ToolSpec, duration, raw, read
@@ -21,8 +22,11 @@ from ._waits import BOOKKEEPING, run_state
 
 
 class Options(TypedDict, total=False):
-    """An activity's options. No timeout counts the wait for approval."""
+    """`on_waiting`, and an activity's options. No timeout counts the wait for approval."""
 
+    on_waiting: Callable[[Waiting], object] | None
+    """Is called in the workflow when the call starts to wait for approval, and again for each
+    request that takes the first one's place. It is workflow code, so a replay calls it too."""
     task_queue: str | None
     schedule_to_close_timeout: timedelta | None
     schedule_to_start_timeout: timedelta | None
@@ -87,6 +91,9 @@ async def make(
 ) -> Outcome:
     if unknown := options.keys() - Options.__annotations__.keys():
         raise TypeError(f"a call has no option {', '.join(sorted(unknown))}")
+    on_waiting = options.pop("on_waiting", None)
+    if inspect.iscoroutinefunction(on_waiting):
+        raise TypeError("`on_waiting` is not awaited; let a plain function start a task")
     try:
         text = text_of(args)
     except (TypeError, ValueError) as cause:
@@ -106,7 +113,7 @@ async def make(
         "provider_id": provider_id and text_of(provider_id),
         "timeout": duration(timeout) if is_activity else None,
     }
-    runner = CallRunner(dispatch, said_of(caller, said), dict(options))
+    runner = CallRunner(dispatch, said_of(caller, said), dict(options), on_waiting)
     outcome = await runner.run()
     if runner.cancellation:
         runner.cancellation.outcome = outcome  # type: ignore[attr-defined]

@@ -6,6 +6,7 @@ workflows. Keep each command's awaits as they are.
 
 import asyncio
 import json
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import timedelta
 from typing import Any
@@ -16,7 +17,7 @@ from temporalio.common import RawValue, RetryPolicy, WorkflowIDReusePolicy
 from temporalio.exceptions import ActivityError
 
 from .. import _native
-from .._outcome import Outcome, outcome_of
+from .._outcome import Outcome, Waiting, outcome_of, waiting_of
 from ._existing import cause_of, failure_of, result_text, start_once
 from ._protocol import APPROVAL, DISPATCH, FINISH, SETTLE, THAWED, duration, length_of, raw, read
 from ._sessions import default_session
@@ -27,8 +28,15 @@ TIMEOUT = timedelta(seconds=60)
 
 
 class CallRunner(Waiter):
-    def __init__(self, dispatch: dict[str, Any], said: list[str], options: dict[str, Any]) -> None:
+    def __init__(
+        self,
+        dispatch: dict[str, Any],
+        said: list[str],
+        options: dict[str, Any],
+        on_waiting: Callable[[Waiting], object] | None,
+    ) -> None:
         super().__init__()
+        self._on_waiting = on_waiting
         label = _native.label(dispatch["tool"])
         # By default a cancelled activity returns while its tool still runs.
         shared: dict[str, Any] = {
@@ -62,6 +70,9 @@ class CallRunner(Waiter):
                 case {"dispatch": dispatch}:
                     event = await self._dispatch(dispatch)
                 case {"wait_for_approval": command}:
+                    pending = command.pop("pending", None)
+                    if pending and self._on_waiting:
+                        self._on_waiting(waiting_of(pending))
                     answer = await self.unless_cancelled(self._approval(**command))
                     event = {"approval_ended": answer} if answer else {"failed": "no answer"}
                 case {"wait_for_thaw": command}:
