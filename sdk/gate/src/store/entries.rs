@@ -14,7 +14,8 @@ use crate::error::{Error, Result};
 const PAGE: (i64, i64) = (4096, 8 << 20);
 
 /// The kinds that tell all about a call's requests.
-const OF_REQUESTS: &str = "AND kind IN ('escalation', 'amendment', 'vote', 'closure')";
+const OF_REQUESTS: &str =
+    "AND kind IN ('escalation', 'amendment', 'vote', 'closure', 'revocation')";
 
 /// The columns `idx, text, sig, detail`.
 pub(super) type Row = (i64, String, String, Option<String>);
