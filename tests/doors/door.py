@@ -23,6 +23,8 @@ class Turn:
     """What the model was told, or the error that ended the run. `None` while the call waits."""
     saved: Any = None
     """What the application keeps, to resume from."""
+    notice: str = ""
+    """What the door gave the application or the model about a call that waits."""
 
 
 @dataclass(frozen=True)
@@ -72,6 +74,10 @@ class Door(ABC):
     @abstractmethod
     def chat(self, message: Message) -> Turn:
         """Has the model make a new call in a conversation, named as the door's users would."""
+
+    def notice(self, turn: Turn) -> str:
+        """What the application can tell its user about a call that waits."""
+        return turn.notice
 
     def repeat(self, count: int, args: dict[str, Any]) -> list[str | None]:
         """Makes so many new calls, for the benchmark, and gives what the model was told."""

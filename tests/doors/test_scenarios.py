@@ -9,13 +9,14 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
+from datetime import timedelta
 from enum import Enum
 from typing import Any
 
 import pytest
 
-from door import AGENT, Door, Message, Turn, names
-from permitslip import Caller, Done, Gate, Unknown
+from door import AGENT, USER, Door, Message, Turn, names
+from permitslip import Application, Caller, Done, Gate, Unknown, VoteError
 from stage import PATIENCE, Declined, Stage, until
 
 
@@ -31,9 +32,10 @@ class Lack(Enum):
     REPEATS = "Temporal starts no attempt beside another, so nothing repeats a running call."
     WORDS = "The host does not pass the user's messages on, so nothing is said."
     SESSIONS = "A call names no conversation, so a rule that reads memory denies."
+    USERS = "A call names no user, so one that its user must confirm is denied."
 
 
-FACTS, STEPS, OUTCOMES, REWRITING, REPEATS, WORDS, SESSIONS = Lack
+FACTS, STEPS, OUTCOMES, REWRITING, REPEATS, WORDS, SESSIONS, USERS = Lack
 
 DOORS: dict[str, set[Lack]] = {
     "adk": set(),
@@ -48,7 +50,7 @@ DOORS: dict[str, set[Lack]] = {
     "langgraph": set(),
     "mcp_http": {FACTS, STEPS},
     "mcp_stdio": {FACTS, STEPS},
-    "oap": {FACTS, STEPS, OUTCOMES, REWRITING, WORDS, SESSIONS},
+    "oap": {FACTS, STEPS, OUTCOMES, REWRITING, WORDS, SESSIONS, USERS},
     "openai_agents": {REPEATS},
     "pydantic_ai": set(),
     "semantic_kernel": set(),
@@ -245,6 +247,8 @@ def test_a_waiting_call_ends_as_the_table_says(
     if door.has(STEPS) or row.ran:
         # Without steps the retry is a new call, to which `once_per` gives the first one's outcome.
         assert (row.answer if door.has(OUTCOMES) else "let through before") in told(retry)
+    elif event is reject:
+        assert row.answer in told(retry)
     else:
         assert retry.told is None and stage.request()
     assert refunds(stage) == effects
@@ -309,6 +313,78 @@ def test_todays_policy_says_who_approves_an_edited_call(door: Tried, stage: Stag
     stage.cli("approver", "add", "finance-lead", "--group", "audit")
     stage.approve()
     assert_ran_as_edited(door, door.resume(saved))
+
+
+def application(stage: Stage) -> Application:
+    key = stage.cli("api-key", "add", "desk", "--agent", AGENT, "--application")["secret"]
+    return Gate(stage.policy).application(key)
+
+
+REASONS = """rules = [
+  { condition = "cents > 6000", effect = "escalate", message = "Finance checks it.", approval.group = "finance" },
+  { condition = "cents > 7000", effect = "escalate", message = "Legal checks it.", approval.group = "legal" },
+  { condition = "cents > 8000", effect = "escalate", message = "Its user confirms it.", approval.by = "user" },
+]"""  # noqa: E501
+
+
+def test_a_call_shows_each_reason_and_waits_for_two_groups_and_its_user(
+    enter: Callable[[], Tried], stage: Stage
+) -> None:
+    stage.cli("approver", "add", "finance-lead", "--group", "finance", "--group", "legal")
+    stage.cli("approver", "add", "counsel", "--group", "legal")
+    stage.revise('escalate_when = "cents > 5000"\nredact = ["note"]', REASONS)
+    app, door = application(stage), enter()
+
+    cents, reasons = 9000, ["Finance checks it", "Legal checks it", "Its user confirms it"]
+    if not door.has(USERS):
+        assert "names no user" in told(door.ask({"cents": cents}))
+        cents, reasons = 8000, reasons[:2]
+
+    turn = door.ask({"cents": cents})
+    saved, [request] = still_waiting(door, turn), app.pending()
+    notice = door.driver.notice(turn)
+    assert all(it in notice for it in [*reasons, f"/requests/{request.id}"]), notice
+
+    # One person in both groups meets one requirement.
+    stage.approve()
+    if door.has(USERS):
+        with pytest.raises(VoteError, match="only the user"):
+            app.vote(request.id, request.digest, "approve", user="customer-8")
+        app.vote(request.id, request.digest, "approve", user=USER)
+    saved = still_waiting(door, door.resume(saved))
+    app.vote(request.id, request.digest, "approve", approver="counsel")
+    assert f"paid {cents}" in told(door.resume(saved))
+    assert stage.bank.paid() == [cents]
+    assert stage.cli("ledger", "verify")["application_votes"] == 1 + door.has(USERS)
+
+
+def test_a_rejection_holds_and_a_standing_approval_lasts_in_their_conversation(
+    enter: Callable[[], Tried], stage: Stage
+) -> None:
+    stage.revise('"24h" }', '"24h", standing = { up_to = "1h", calls = 1 } }')
+    stage.unmask()
+    app, door = application(stage), enter()
+
+    def say(cents: int, **more: Any) -> Turn:
+        return door.chat(Message(cents, "a note", **more))
+
+    assert "paid 100" in told(say(100))
+    assert say(7000).told is None
+    stage.reject("the order was never paid")
+    # At a door without steps, the first of these collects the rejected call's answer.
+    for _ in range(2):
+        assert "the order was never paid (permitslip.rejected)" in told(say(7000))
+
+    assert say(9000).told is None
+    [request] = app.pending()
+    hour = timedelta(hours=1)
+    app.vote(request.id, request.digest, "approve", approver="finance-lead", standing=hour)
+    assert "permitslip.rejected" in told(say(7000))
+    assert say(8000, user="customer-8").told is None
+    assert "paid 8000" in told(say(8000))
+    assert say(6000).told is None
+    # A workflow goes on by itself with the call that was approved.
+    assert [it for it in stage.bank.paid() if it != 9000] == [100, 8000]
 
 
 def test_an_approval_runs_out_while_its_caller_is_away(door: Tried, stage: Stage) -> None:

@@ -99,8 +99,8 @@ class Driver(Door):
         if parts[-1].text:
             return Turn(parts[-1].text)
         calls = [it.function_call for it in parts if it.function_call]
-        [question] = [it.id for it in calls if it.name == CONFIRMATION]
-        return Turn(None, (sessions, question))
+        [asked] = [it for it in calls if it.name == CONFIRMATION]
+        return Turn(None, (sessions, asked.id), str(asked.args["toolConfirmation"]["payload"]))
 
     def must_wait(self) -> bool:
         return self.stage.is_frozen or bool(self.stage.pending())

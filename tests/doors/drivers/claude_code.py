@@ -28,7 +28,7 @@ class Driver(Door):
         )
         ran = subprocess.run(command, input=text, capture_output=True, text=True)
         if ran.returncode == 2:
-            return Turn(None if ran.stderr.startswith("Waiting") else ran.stderr, saved)
+            return Turn(None if ran.stderr.startswith("Waiting") else ran.stderr, saved, ran.stderr)
         return Turn(self.pay(self.updated(json.loads(ran.stdout or "{}")) or args), saved)
 
     def event(self, session: str) -> dict[str, Any]:

@@ -70,7 +70,7 @@ class Driver(Door):
         llm = Scripted(model="scripted", args=args or asked, native=self.native)
         with run(job):
             told = crew_of(llm, self.tool).kickoff().raw
-        return Turn(None if told.startswith("Waiting") else told, saved)
+        return Turn(None if told.startswith("Waiting") else told, saved, told)
 
     def close(self) -> None:
         self.guard.remove()

@@ -27,7 +27,9 @@ class Driver(Door):
             answer = self.call(args or asked, run=run, step=1, caller=Caller(AGENT, user))
         except GateError as error:
             return Turn(str(error))
-        return Turn(None if isinstance(answer, Waiting) else answer.message(), saved)
+        if isinstance(answer, Waiting):
+            return Turn(None, saved, repr(answer))
+        return Turn(answer.message(), saved)
 
     def call(self, args: dict[str, Any], **place: Any) -> Outcome | Waiting:
         return self.refund.call(args, **place)

@@ -43,7 +43,8 @@ class Driver(Door):
             )
         if answer.get("status") == "run":
             answer = self.run(answer["permit"], answer["args"])
-        return Turn(None if answer.get("status") == "waiting" else answer["message"], saved)
+        message = answer.pop("message")
+        return Turn(None if answer.get("status") == "waiting" else message, saved, str(answer))
 
     def authorize(self, call: dict[str, Any], about: dict[str, Any]) -> dict[str, Any]:
         facts = {"facts": self.stage.bank.facts(about)} if self.stage.bank.facts else {}

@@ -65,8 +65,9 @@ class Driver(Door):
             state = self.invoke(input, saver, {"configurable": {"thread_id": thread}})
         except (GateError, ConnectionError) as error:
             return Turn(str(error))
-        told = None if "__interrupt__" in state else state["messages"][-1].text
-        return Turn(told, (saver, thread))
+        if "__interrupt__" in state:
+            return Turn(None, (saver, thread), str(state["__interrupt__"][0].value))
+        return Turn(state["messages"][-1].text, (saver, thread))
 
     def invoke(self, input: Any, saver: InMemorySaver, config: Any) -> dict[str, Any]:
         meddle = wrap_tool_call(lambda request, handler: handler(self.drifted(request)))

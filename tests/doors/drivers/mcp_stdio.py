@@ -17,6 +17,7 @@ from door import USER, Door, Message, Turn
 
 class Driver(Door):
     is_timed = False
+    progress = ""
 
     def ask(self, args: dict[str, Any]) -> Turn:
         return self.resume(args)
@@ -28,7 +29,7 @@ class Driver(Door):
     def resume(self, saved: Any, *, args: dict[str, Any] | None = None, user: str = USER) -> Turn:
         if self.stage.is_down:
             return Turn(self.turned_away())
-        return Turn(asyncio.run(self.call(args or saved, user)), saved)
+        return Turn(asyncio.run(self.call(args or saved, user)), saved, self.progress)
 
     def turned_away(self) -> str:
         """Why a client cannot even connect."""
@@ -43,7 +44,8 @@ class Driver(Door):
         return stdio_client(StdioServerParameters(command=command, args=args, env=dict(os.environ)))
 
     async def call(self, args: dict[str, Any], user: str, meta: Any = None) -> str | None:
-        async def give_up(*_: object) -> None:
+        async def give_up(progress: float, total: float | None, message: str | None) -> None:
+            self.progress = message or ""
             call.cancel()
 
         async with self.transport(user) as streams, ClientSession(*streams[:2]) as session:

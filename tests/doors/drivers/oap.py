@@ -35,7 +35,8 @@ class Driver(claude_code.Driver):
             return Turn(self.pay(args), saved)
         [reason] = decision["reasons"]
         waits = reason["code"] in ("oap.approval_required", "permitslip.waiting")
-        return Turn(None if waits else f"{reason['message']} ({reason['code']})", saved)
+        message = f"{reason['message']} ({reason['code']})"
+        return Turn(None if waits else message, saved, message)
 
     def close(self) -> None:
         self.started.close()

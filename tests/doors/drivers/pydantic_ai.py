@@ -57,5 +57,6 @@ class Driver(Door):
             result = self.agent.run_sync(prompt, **options)
         except (GateError, ConnectionError) as error:
             return Turn(str(error))
-        told = result.output if isinstance(result.output, str) else None
-        return Turn(told, result.all_messages_json())
+        if isinstance(result.output, str):
+            return Turn(result.output, result.all_messages_json())
+        return Turn(None, result.all_messages_json(), str(result.output.metadata))

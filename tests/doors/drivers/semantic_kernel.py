@@ -88,4 +88,6 @@ class Driver(Door):
         if self.guard.waiting(history):
             # The loop ended at the call, whose result says that it waits or gives the error.
             told = str(history.messages[-1].items[0].result)
-        return Turn(None if told.startswith("Waiting") else told, history.serialize())
+        saved = history.serialize()
+        notice = str(self.guard.waiting(ChatHistory.restore_chat_history(saved)))
+        return Turn(None if told.startswith("Waiting") else told, saved, notice)

@@ -105,6 +105,13 @@ class Driver(Door):
         self.let_work(True)
         return self.turn(saved)
 
+    def notice(self, turn: Turn) -> str:
+        self.let_work(True)
+        try:
+            return str(wait(turn.saved.handle.query("waiting")))
+        finally:
+            self.let_work(False)
+
     def turn(self, run: Run) -> Turn:
         try:
             return until("the call ends or waits", lambda: self.standing(run))
