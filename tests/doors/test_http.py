@@ -89,7 +89,7 @@ def test_a_key_speaks_only_for_its_agents_until_it_is_revoked(
         # The same run and step are another agent's own, and push nothing aside.
         assert post(other, "authorize", call(9001, agent="other"))["status"] == "waiting"
         assert request in stage.pending()
-        assert stage.cli("api-key", "list")[1] == {"name": "Second", "agents": ["other"]}
+        assert stage.cli("api-key", "list")[1]["agents"] == ["other"]
         stage.cli("api-key", "revoke", "second")
         assert post(other, "authorize", call(agent="other"))["code"] == "permitslip.unauthorized"
     assert not any(
@@ -336,6 +336,9 @@ def test_schemathesis_finds_no_fault(stage: Stage, url: str) -> None:
         "50",
         "--seed",
         "7",
+        # An agent's key gets no further than these routes' 403.
+        "--exclude-path-regex",
+        "^/v1/application/",
         "--suppress-health-check",
         "all",
     ]

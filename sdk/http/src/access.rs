@@ -6,8 +6,8 @@ use axum::Json;
 use axum::body::{Body, Bytes};
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::{IntoResponse, Response};
-use permitslip_core::{ApiKey, StepError};
-use permitslip_gate::{AccessError, Active, Error, Gate};
+use permitslip_core::{ApiKey, StepError, VoteError};
+use permitslip_gate::{AccessError, Active, Error, Gate, InputError};
 use serde_json::json;
 
 /// The largest request or message, in bytes. It leaves room for the largest result that is kept.
@@ -65,7 +65,7 @@ impl Holder {
     }
 }
 
-fn bearer(headers: &HeaderMap) -> Option<&str> {
+pub(crate) fn bearer(headers: &HeaderMap) -> Option<&str> {
     let (scheme, secret) = headers.get(header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
     scheme.eq_ignore_ascii_case("bearer").then_some(secret.trim())
 }
@@ -84,7 +84,8 @@ impl Problem {
     }
 
     pub(crate) fn unauthorized() -> Self {
-        let message = "send `Authorization: Bearer` and a key from `permitslip api-key add`";
+        let message =
+            "send `Authorization: Bearer` and an agent's key from `permitslip api-key add`";
         Self::new(StatusCode::UNAUTHORIZED, "permitslip.unauthorized", message)
     }
 
@@ -107,6 +108,25 @@ impl Problem {
         Self::new(StatusCode::FORBIDDEN, "permitslip.permit_invalid", message)
     }
 
+    /// Why a vote that an application passed on was not recorded.
+    pub(crate) fn of_vote(error: Error) -> Self {
+        match &error {
+            Error::Step(StepError::Vote(VoteError::OtherRequest)) => {
+                let message = "`digest` is not this request's; read the request and show it again";
+                Self::new(StatusCode::CONFLICT, "permitslip.other_digest", message)
+            }
+            Error::Step(StepError::Closed(_) | StepError::Erased(_)) => {
+                Self::new(StatusCode::CONFLICT, "permitslip.closed", error)
+            }
+            Error::Step(StepError::Vote(VoteError::NotOffered(_) | VoteError::BadReason))
+            | Error::Input(InputError::LongReason) => Self::malformed(error),
+            Error::Step(StepError::Vote(_)) => {
+                Self::new(StatusCode::FORBIDDEN, "permitslip.vote_refused", error)
+            }
+            _ => error.into(),
+        }
+    }
+
     /// Asking again later may help.
     pub fn unavailable(message: impl ToString) -> Self {
         Self::new(StatusCode::SERVICE_UNAVAILABLE, "permitslip.unavailable", message)
@@ -117,6 +137,9 @@ impl From<Error> for Problem {
     fn from(error: Error) -> Self {
         match error {
             Error::Access(AccessError::RevokedApiKey) => Self::unauthorized(),
+            Error::Access(AccessError::NoApplication) => {
+                Self::new(StatusCode::UNAUTHORIZED, "permitslip.unauthorized", error)
+            }
             Error::NotFound { .. } => Self::not_found(error),
             Error::Permit(_) | Error::Step(StepError::AgentStopped) => Self::bad_permit(error),
             Error::Step(StepError::Spent) => {

@@ -34,7 +34,11 @@ impl Waiter for ClientWaiter<'_> {
         }
         let why = match wait.reason {
             WaitReason::Approval { request, .. } => {
-                format!("Waiting for a person to approve request {request:.12}")
+                // The id comes last, where a script finds it.
+                let details = wait.details();
+                format!(
+                    "The call needs approval.{details} Waiting for a person to approve request {request:.12}"
+                )
             }
             WaitReason::Thaw => "Waiting for a thaw".into(),
             WaitReason::Running { .. } => "Waiting for a call like this one".into(),

@@ -10,7 +10,8 @@ mod schema;
 
 pub use activity_permit::{ActivityPermit, Layout, Pass, wrapped};
 pub use payloads::{
-    Advance, Advanced, Dispatch, Dispatched, Event, Finish, Settle, ToolSpec, Waiting, within_limit,
+    Advance, Advanced, Dispatch, Dispatched, Event, Finish, PendingApproval, Settle, ToolSpec,
+    Waiting, within_limit,
 };
 use permitslip_core::RequestId;
 pub use schema::schema;

@@ -65,6 +65,12 @@ pub enum Dispatched {
         request: RequestId,
         /// Votes count until this time.
         deadline: Time,
+        /// The request's page in the inbox. Histories of earlier versions have none.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        url: Option<String>,
+        /// Every reason why the call needs approval.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        reasons: Vec<String>,
     },
     /// The tool is an activity, which the workflow may now run once.
     Permitted(Box<ActivityPermit>),
@@ -163,6 +169,20 @@ pub struct Waiting {
     pub request: RequestId,
     /// Its deadline or its next reminder, while the request is known to wait.
     pub until: Option<Time>,
+}
+
+/// What a workflow learns of a request that its call waits for, so that it can tell its user.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct PendingApproval {
+    /// The request.
+    pub request: RequestId,
+    /// Its page in the inbox.
+    pub url: String,
+    /// Every reason why the call needs approval. They can quote the model, so show them only as text.
+    pub reasons: Vec<String>,
+    /// Votes count until this time.
+    pub deadline: Time,
 }
 
 /// A tool as a model is told about it.

@@ -50,10 +50,10 @@ pub use permitslip_core::{
     CallId, Caller, Failure, Omitted, Outcome, Output, OutputError, Refusal,
 };
 pub use permitslip_gate::{FactsError, Gate, Permit};
-pub use permitslip_protocol::ToolSpec;
+pub use permitslip_protocol::{PendingApproval, ToolSpec};
 pub use temporalio_sdk::activities::ActivityContext;
 pub use worker::{ActivityTool, Guard, Tool, ToolError, Tools, shut_down_on_signal};
-pub use workflow::{ToolCall, call, interceptor, resolution, tools_for};
+pub use workflow::{ToolCall, call, call_and_notify, interceptor, resolution, tools_for};
 
 /// The values that a [`Permit`], a [`Guard`] and the test kits take and give.
 pub mod core {
@@ -67,6 +67,20 @@ pub mod core {
 pub mod gate {
     pub use permitslip_gate::{
         Error, KeyFile, PolicyFile, Request, Result, Setup, hold, read_public_keys,
+    };
+}
+
+/// Showing requests in your own application, and passing on people's votes.
+///
+/// Start with [`Gate::application`](crate::Gate::application).
+pub mod application {
+    pub use permitslip_core::{
+        By, CallStatus, Choice, Digest, RequestId, RequestState, Requirement, StandingScope,
+        StepError, VoteError,
+    };
+    pub use permitslip_gate::{
+        AccessError, Application, ApplicationVote, CallSummary, CallView, RequestView,
+        RequirementView, StandingView, Voter,
     };
 }
 

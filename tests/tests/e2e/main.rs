@@ -25,3 +25,4 @@ mod signals;
 mod testbed;
 mod tls;
 mod tokens;
+mod waiting;

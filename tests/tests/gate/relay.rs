@@ -300,6 +300,30 @@ on_both_stores! {
         .await;
     }
 
+    async fn a_batch_makes_one_message_once_it_has_stopped_growing(harness: POLICY) {
+        let receiver = Receiver::start().await;
+        harness.request(&pay(0, 77)).await;
+        tokio::select! {
+            never = harness.gate.route_notices(vec![Route { name: "chat".into(), ..Route::default() }]) => match never {},
+            () = until("it is queued", async || harness.letters("notice:chat").await == 1) => {}
+        }
+        // The first request then stays recent, however slowly the others open.
+        harness.setup.clock.rewind(Duration::from_secs(55));
+        relayed(harness, &receiver.slack("chat", ""), async {
+            for step in 1..20 {
+                harness.request(&pay(step, 77)).await;
+            }
+            until("all are queued", async || harness.letters("notice:chat").await == 20).await;
+            a_few_polls().await;
+            assert!(receiver.posts("chat").is_empty());
+            harness.skip(MINUTE);
+            until("all is sent", async || harness.letters("notice%").await == 0).await;
+            let [message] = &receiver.events("chat", 1).await[..] else { panic!("not one message") };
+            assert_eq!(message["text"], "20 calls wait for a person");
+        })
+        .await;
+    }
+
     async fn a_refused_recipient_neither_stops_nor_repeats_the_mail_of_the_others(harness: POLICY) {
         let server = MailServer::start().await.unwrap();
         let to = ["gone@example.com", "late@example.com", "lead@example.com"];

@@ -10,6 +10,7 @@ use super::events::DecisionEvents;
 use super::facts::typed;
 use super::{AuthorizeInput, Authorized, Facts, FactsError, Waiter, lasting, session};
 use crate::error::{Error, Result};
+use crate::gate::Gate;
 use crate::keys::LookupKey;
 use crate::logging::without_arguments;
 use crate::store::calls::{Key, Lookup};
@@ -17,7 +18,7 @@ use crate::store::reservations::Needs;
 use crate::store::{Reads, Store, facts_failures, memory};
 
 pub(crate) async fn run<A>(
-    store: &Store,
+    gate: &Gate,
     input: AuthorizeInput,
     facts: &impl Facts<A>,
     mut waiter: impl Waiter,
@@ -25,6 +26,7 @@ pub(crate) async fn run<A>(
 where
     A: DeserializeOwned + Send + 'static,
 {
+    let store = &*gate.store;
     let key = store.lookup_key().await?;
     let lookup = input.hook.is_none().then(|| Lookup::of(&input.call, input.occurrence, &key));
     let input = Arc::new(input);
@@ -45,7 +47,10 @@ where
         if let Err(Error::Step(StepError::Facts(cause))) = &decided {
             note_failure(store, &input, without_arguments(cause, &args)).await;
         }
-        let answer = decided?;
+        let mut answer = decided?;
+        if let Authorized::Waiting(wait) = &mut answer {
+            wait.url = wait.request().map(|request| gate.link(request));
+        }
         events.emit(&input.call.caller.agent);
         // Facts are read again for an edit, and after a wait.
         args = match answer {

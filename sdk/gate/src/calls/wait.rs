@@ -13,10 +13,14 @@ use crate::outbox::notices;
 use crate::store::{Store, Topic, Tx, requests};
 
 /// What a call waits for. Asking again, at any time and from any process, joins the same call.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Wait {
     /// Why it waits.
     pub reason: WaitReason,
+    /// The request's page in the inbox, if people must decide.
+    pub url: Option<String>,
+    /// Every reason why people must decide. They can quote the model, so show them only as text.
+    pub reasons: Vec<String>,
     /// The call that waits.
     pub(super) call: CallId,
     /// The ledger's size when this was answered.
@@ -45,8 +49,15 @@ impl Wait {
         }
     }
 
+    /// The request's reasons and link, as sentences to append to another. Empty without a request.
+    pub fn details(&self) -> String {
+        let Some(url) = &self.url else { return String::new() };
+        let reasons: Vec<_> = self.reasons.iter().map(|it| it.trim_end_matches('.')).collect();
+        format!(" Why: {}. The request is at {url} in the inbox.", reasons.join("; "))
+    }
+
     /// Ends once the answer may have changed.
-    pub(super) async fn over(self, store: &Store) {
+    pub(super) async fn over(&self, store: &Store) {
         let news = |topic| store.watcher.wait(topic, self.since, self.until);
         match self.reason {
             // A reminder or a vote short of the quorum is no reason to read the facts again: if
@@ -81,7 +92,8 @@ impl fmt::Display for Wait {
             WaitReason::Approval { request, .. } => {
                 write!(
                     f,
-                    "Waiting, so nothing was done yet: a person must approve request {request:.12}."
+                    "Waiting, so nothing was done yet: a person must approve request {request:.12}.{}",
+                    self.details()
                 )
             }
             WaitReason::Thaw => {

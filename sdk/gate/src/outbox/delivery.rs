@@ -11,7 +11,7 @@ use permitslip_core::{Digest, Time};
 use tokio::time::{sleep, timeout};
 
 use super::routing::{self, Notice, Route};
-use super::{MAX_PAUSE, POLL, backoff};
+use super::{MAX_PAUSE, POLL, backoff, batches};
 use crate::error::Result;
 use crate::store::destinations::{self, Pacing};
 use crate::store::outbox::{self, OutboxMessage};
@@ -89,6 +89,8 @@ enum TryResult {
     Delivered,
     /// Nothing that the rows name waits any longer.
     NothingToSay,
+    /// More requests of a batch may open within this time.
+    Gathering(Duration),
     NotDelivered(SendError),
 }
 
@@ -130,7 +132,7 @@ async fn try_next(store: &Store, route: &Route, sender: &impl NoticeSender) -> R
         TryResult::NotDelivered(cause) => {
             tracing::warn!(channel, %cause, "a message is not delivered yet");
         }
-        TryResult::Delivered | TryResult::NothingToSay => {}
+        TryResult::Delivered | TryResult::NothingToSay | TryResult::Gathering(_) => {}
     }
     store.write((lease, result), |tx, (lease, result)| Box::pin(record(tx, lease, result))).await?;
     Ok(true)
@@ -164,6 +166,10 @@ async fn send(
     let Some(written) = written.filter(|_| !notices.is_empty()) else {
         return Ok(TryResult::NothingToSay);
     };
+    let has_room = route.fold && rows.len() < MAX_FOLDED as usize;
+    if has_room && let Some(pause) = batches::wait(rows, &notices, store.now()) {
+        return Ok(TryResult::Gathering(pause));
+    }
     sender.send(&NoticeBatch { id: message_id(rows), written, notices }).await?;
     Ok(TryResult::Delivered)
 }
@@ -195,6 +201,7 @@ async fn record(tx: &mut Tx, lease: &Lease, result: &TryResult) -> Result<()> {
             outbox::remove_batch(tx, rows).await?;
             Duration::ZERO
         }
+        TryResult::Gathering(pause) => *pause,
         TryResult::NotDelivered(SendError::Gone) => {
             outbox::remove_batch(tx, rows).await?;
             route.gap

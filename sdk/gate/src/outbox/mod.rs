@@ -1,5 +1,6 @@
 //! The outbox: a message is written with the change that it announces, and delivered at least once.
 
+mod batches;
 pub(crate) mod delivery;
 pub(crate) mod notices;
 pub(crate) mod routing;

@@ -15,6 +15,9 @@ use crate::keys::file::PROJECT_FOLDER;
 use crate::keys::{Keyring, trusted_in, variables};
 use crate::store::{self, Location, Store, relocate};
 
+/// Where `permitslip serve` puts the inbox unless it is told otherwise.
+const LOCAL_INBOX: &str = "http://localhost:8787";
+
 /// The keys and the store of one deployment.
 #[derive(Clone)]
 #[non_exhaustive]
@@ -25,6 +28,8 @@ pub struct Setup {
     pub store: String,
     /// The clock.
     pub clock: Clock,
+    /// The address at which people open the inbox, for the link of a call that waits.
+    pub inbox: String,
     /// Whether keys are also read from environment variables.
     reads_variables: bool,
 }
@@ -54,16 +59,25 @@ impl Setup {
     pub fn in_project(project: impl AsRef<Path>) -> Self {
         let home = project.as_ref().join(Self::FOLDER);
         let store = home.join("store.db").to_string_lossy().into_owned();
-        Self { keys: home.join("keys"), store, clock: Clock::default(), reads_variables: false }
+        Self {
+            keys: home.join("keys"),
+            store,
+            clock: Clock::default(),
+            inbox: LOCAL_INBOX.into(),
+            reads_variables: false,
+        }
     }
 
     /// The same, unless `PERMITSLIP_KEYS` or `PERMITSLIP_STORE` names another place. Keys in
     /// variables such as `PERMITSLIP_KEY_GATE` are used beside those in the key folder.
+    /// `PERMITSLIP_URL` is the inbox's address.
     pub fn from_env(project: impl AsRef<Path>) -> Self {
-        let Self { keys, store, clock, .. } = Self::in_project(project);
+        let Self { keys, store, clock, inbox, .. } = Self::in_project(project);
         let var = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
         let keys = var("PERMITSLIP_KEYS").map_or(keys, PathBuf::from);
-        Self { keys, store: var("PERMITSLIP_STORE").unwrap_or(store), clock, reads_variables: true }
+        let store = var("PERMITSLIP_STORE").unwrap_or(store);
+        let inbox = var("PERMITSLIP_URL").unwrap_or(inbox);
+        Self { keys, store, clock, inbox, reads_variables: true }
     }
 
     /// The registry keys that trust starts from: those in `PERMITSLIP_TRUSTED`, else in `trusted.pub`.
@@ -144,6 +158,6 @@ impl Setup {
         only_agent: Option<String>,
     ) -> Result<Gate> {
         let store = Store::open(location, Arc::new(keys), self.clock.clone(), only_agent).await?;
-        Ok(Gate { store: Arc::new(store) })
+        Ok(Gate { store: Arc::new(store), inbox: Arc::default() }.with_inbox(&self.inbox))
     }
 }

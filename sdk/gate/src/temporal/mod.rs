@@ -97,9 +97,13 @@ pub fn permit_of<A>(
         Authorized::Run(permit) => Continue(permit),
         Authorized::Ended(outcome) => Break(Dispatched::Ended(outcome)),
         Authorized::Waiting(wait) => Break(match wait.reason {
-            WaitReason::Approval { request, deadline } => {
-                Dispatched::Escalated { step, request, deadline }
-            }
+            WaitReason::Approval { request, deadline } => Dispatched::Escalated {
+                step,
+                request,
+                deadline,
+                url: wait.url,
+                reasons: wait.reasons,
+            },
             WaitReason::Thaw => Dispatched::Frozen { step },
             // Temporal's retries do the waiting.
             WaitReason::Running { .. } => return Err(Error::Busy),
@@ -115,9 +119,9 @@ pub async fn reply(gate: &Gate, answer: Dispatched, was_reset: bool) -> Result<D
     Ok(match answer {
         Dispatched::Ended(outcome) => Dispatched::Ended(within_limit(outcome)),
         // The call may have come at another step before, and its token will name that one.
-        Dispatched::Escalated { request, deadline, .. } if was_reset => {
+        Dispatched::Escalated { request, deadline, url, reasons, .. } if was_reset => {
             let step = gate.records().request(request).await?.decision.subject.step_index;
-            Dispatched::Escalated { step, request, deadline }
+            Dispatched::Escalated { step, request, deadline, url, reasons }
         }
         waiting => waiting,
     })

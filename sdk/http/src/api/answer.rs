@@ -10,14 +10,39 @@ use serde_json::value::RawValue;
 #[derive(Serialize)]
 #[serde(tag = "status", rename_all = "snake_case")]
 pub(super) enum Answer {
-    Run { call: CallId, attempt: u32, args: Args, permit: String },
-    Waiting { request: Option<RequestId>, deadline: Option<String>, message: String },
-    NeedsFacts { args: Args },
+    Run {
+        call: CallId,
+        attempt: u32,
+        args: Args,
+        permit: String,
+    },
+    Waiting {
+        request: Option<RequestId>,
+        url: Option<String>,
+        reasons: Vec<String>,
+        deadline: Option<String>,
+        message: String,
+    },
+    NeedsFacts {
+        args: Args,
+    },
     Retry,
-    Done { result: Option<Box<RawValue>>, ran_with: Option<String>, message: String },
-    Refused { code: String, message: String },
-    Failed { message: String },
-    Unknown { call: CallId, message: String },
+    Done {
+        result: Option<Box<RawValue>>,
+        ran_with: Option<String>,
+        message: String,
+    },
+    Refused {
+        code: String,
+        message: String,
+    },
+    Failed {
+        message: String,
+    },
+    Unknown {
+        call: CallId,
+        message: String,
+    },
 }
 
 impl From<Authorized<Value>> for Answer {
@@ -36,6 +61,8 @@ impl From<Authorized<Value>> for Answer {
                     WaitReason::Thaw | WaitReason::Running { .. } => None,
                 },
                 message: wait.to_string(),
+                url: wait.url,
+                reasons: wait.reasons,
             },
             Authorized::NeedsFacts(args) => Self::NeedsFacts { args },
             Authorized::Ended(outcome) => outcome.into(),

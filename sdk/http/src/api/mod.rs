@@ -1,6 +1,7 @@
 //! The HTTP gate: authorize, wait, redeem and report. `openapi.json` describes every route.
 
 mod answer;
+mod application;
 mod call;
 mod oap;
 
@@ -59,7 +60,7 @@ struct Reported {
 }
 
 impl Endpoint {
-    /// The routes of the HTTP gate and of OAP's verify API. None of them can vote.
+    /// The routes of the HTTP gate and of OAP's verify API. Only an application's key can vote.
     pub fn router(self) -> Router {
         Router::new()
             .route("/v1/authorize", post(authorize))
@@ -67,6 +68,9 @@ impl Endpoint {
             .route("/v1/withdraw", post(withdraw))
             .route("/v1/redeem", post(redeem))
             .route("/v1/report", post(report))
+            .route("/v1/application/requests", get(application::list))
+            .route("/v1/application/requests/{id}", get(application::read))
+            .route("/v1/application/requests/{id}/votes", post(application::vote))
             .route("/v1/jwks.json", get(async |endpoint| jwks(endpoint, &[Role::Gate]).await))
             .route("/v1/openapi.json", get(([(header::CONTENT_TYPE, "application/json")], OPENAPI)))
             .route("/api/verify/policy/{pack}", post(oap::verify))
@@ -101,7 +105,7 @@ async fn wait(
     let seconds = patience.ok().map(|it| it.wait.unwrap_or(0)).filter(|&it| it <= MAX_WAIT);
     let seconds = seconds
         .ok_or_else(|| Problem::malformed(format!("`wait` is 0 to {MAX_WAIT} whole seconds")))?;
-    let Path(id) = id.map_err(|_| Problem::malformed("a request's id is 32 hex digits"))?;
+    let id = request_id(id)?;
     // Finding the request reads the store's authority.
     let is_own = |agent: &str, workflow_id: &str| {
         workflow_id.starts_with(OWNER)
@@ -167,6 +171,10 @@ fn permit_of(holder: &Holder, text: &str) -> Result<SignedPermit, Problem> {
     let permit: SignedPermit = object(text.as_bytes())
         .map_err(|cause| Problem::bad_permit(format!("this is not a permit: {cause}")))?;
     holder.speaks_for(&permit.caller.agent).map(|()| permit)
+}
+
+fn request_id(path: Result<Path<RequestId>, PathRejection>) -> Result<RequestId, Problem> {
+    path.map(|Path(id)| id).map_err(|_| Problem::malformed("a request's id is 32 hex digits"))
 }
 
 async fn parsed<T: DeserializeOwned>(body: Body) -> Result<T, Problem> {

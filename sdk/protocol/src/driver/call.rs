@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use permitslip_core::{Outcome, Refusal, json};
+use permitslip_core::{Outcome, Refusal, RequestId, json};
 use serde::Deserialize;
 
 use super::retries::{Next, Retries, Schedule};
@@ -13,8 +13,8 @@ use super::{
     ActivityCommand, ActivityResult, CallCommand, CallEvent, PAUSE, RunState, WorkflowStatus,
 };
 use crate::{
-    ActivityPermit, Advanced, Dispatch, Dispatched, Finish, MAX_PAYLOAD, REFUSED, Settle, Waiting,
-    label, workflow_id,
+    ActivityPermit, Advanced, Dispatch, Dispatched, Finish, MAX_PAYLOAD, PendingApproval, REFUSED,
+    Settle, Waiting, label, workflow_id,
 };
 
 /// How long past a request's deadline a call waits for the approval workflow.
@@ -58,6 +58,8 @@ pub struct CallDriver {
     retries: Retries,
     gate_queue: String,
     current_run_id: String,
+    /// The latest request that the workflow was told of.
+    told: Option<RequestId>,
     state: State,
 }
 
@@ -110,7 +112,16 @@ impl CallDriver {
         }
         let dispatch = Dispatch { session, ..dispatch };
         let retries = Retries::new(schedule);
-        Self { dispatch, size, said, retries, gate_queue, current_run_id, state: State::Idle }
+        Self {
+            dispatch,
+            size,
+            said,
+            retries,
+            gate_queue,
+            current_run_id,
+            told: None,
+            state: State::Idle,
+        }
     }
 
     /// Takes the answer to the last command, and gives the next command.
@@ -217,16 +228,22 @@ impl CallDriver {
                 let summary = self.summary("wait to thaw");
                 enter(State::Idle, CallCommand::WaitForThaw { tool, summary })
             }
-            Dispatched::Escalated { step, request, deadline } => {
+            Dispatched::Escalated { step, request, deadline, url, reasons } => {
                 self.dispatch.step = step;
                 self.dispatch.token = None;
                 if status.cancelled {
                     return dispatch(status);
                 }
+                // An answer without a link is from an earlier version, which told the workflow
+                // nothing. Telling it in a replay could lead to commands that the history lacks.
+                let url = url.filter(|_| self.told != Some(request));
+                let pending = url.map(|url| PendingApproval { request, url, reasons, deadline });
+                self.told = Some(request);
                 let command = CallCommand::WaitForApproval {
                     workflow_id: workflow_id(request),
                     input: Waiting { request, until: None },
                     timeout: deadline.since(status.now) + GRACE,
+                    pending,
                     summary: format!("{} waits for approval", label(&self.dispatch.tool)),
                 };
                 enter(State::AwaitingApproval, command)

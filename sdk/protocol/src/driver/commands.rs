@@ -6,7 +6,7 @@ use permitslip_core::{Outcome, json};
 use serde::{Deserialize, Serialize, Serializer};
 use serde_json::Value;
 
-use crate::{Advanced, Dispatch, Dispatched, Finish, Pass, Settle, Waiting};
+use crate::{Advanced, Dispatch, Dispatched, Finish, Pass, PendingApproval, Settle, Waiting};
 
 /// What a call does next. Each command names the events that answer it.
 #[derive(Debug, Serialize)]
@@ -23,6 +23,9 @@ pub enum CallCommand {
         input: Waiting,
         /// How long to wait for the child.
         timeout: Duration,
+        /// What to tell the workflow's own code first. It is given once for each request.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pending: Option<PendingApproval>,
         /// For Temporal's UI.
         summary: String,
     },

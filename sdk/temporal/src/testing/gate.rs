@@ -1,5 +1,6 @@
 //! A throwaway gate, with approvers who do what a test tells them.
 
+use std::collections::HashMap;
 use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
@@ -8,7 +9,8 @@ use permitslip_core::{
     Approver, Caller, CastVote, Choice, Credential, Outcome, Role, Run, SecretKey,
 };
 use permitslip_gate::{
-    AuthorizeInput, Authorized, Error, Gate, KeyFile, Permit, PolicyFile, Request, Result, Setup,
+    Application, ApplicationVote, AuthorizeInput, Authorized, Error, Gate, KeyFile, Permit,
+    PolicyFile, Request, Result, Setup, Voter,
 };
 use permitslip_protocol::{Advanced, Event};
 use serde::Serialize;
@@ -30,6 +32,7 @@ pub struct TestGate {
     folder: TempDir,
     calls: AtomicU64,
     enrolling: Mutex<()>,
+    applications: Mutex<HashMap<String, Application>>,
 }
 
 impl TestGate {
@@ -50,7 +53,14 @@ impl TestGate {
         setup.store = postgres.unwrap_or(setup.store);
         let gate = setup.create("test").await?;
         gate.admin("test").apply(policy).await?;
-        Ok(Self { gate, setup, folder, calls: AtomicU64::new(0), enrolling: Mutex::new(()) })
+        Ok(Self {
+            gate,
+            setup,
+            folder,
+            calls: AtomicU64::new(0),
+            enrolling: Mutex::new(()),
+            applications: Mutex::default(),
+        })
     }
 
     /// The gate, for [`Tools::new`](crate::Tools::new) and for reading its records.
@@ -115,18 +125,32 @@ impl TestGate {
         }
     }
 
-    /// Approves a request, with as many votes of the right group as its policy asks for.
+    /// Approves a request with all that it requires: the votes of each group, and the user's
+    /// confirmation.
     pub async fn approve(&self, request: &Request) -> Result<()> {
-        for number in 1..=request.rule().quorum {
-            let approver = format!("test-approver-{number}");
+        let rule = request.rule();
+        if rule.needs_user() {
+            self.confirm(request).await?;
+        }
+        let seats = rule.seats().into_iter().filter(|it| it.by.is_none());
+        for approver in approvers(request).take(seats.map(|it| it.quorum as usize).sum()) {
             self.gate.vote(self.sign(request, &approver, Choice::Approve, "").await?).await?;
         }
         Ok(())
     }
 
-    /// Rejects a request. The model is told the reason.
+    /// Confirms a request as the user whom its agent acts for. Any approvers have yet to vote.
+    pub async fn confirm(&self, request: &Request) -> Result<()> {
+        self.vote_as_user(request, Choice::Approve, "").await
+    }
+
+    /// Rejects a request, as its user if that person must confirm it. The model is told the reason.
     pub async fn reject(&self, request: &Request, reason: &str) -> Result<()> {
-        let vote = self.sign(request, "test-approver-1", Choice::Reject, reason).await?;
+        if request.rule().needs_user() {
+            return self.vote_as_user(request, Choice::Reject, reason).await;
+        }
+        let approver = approvers(request).next().unwrap_or_default();
+        let vote = self.sign(request, &approver, Choice::Reject, reason).await?;
         self.gate.vote(vote).await.map(drop)
     }
 
@@ -135,7 +159,7 @@ impl TestGate {
         self.gate.expire(request.id).await
     }
 
-    /// A signed vote that is not yet cast. `approver` is first enrolled in the request's group.
+    /// A signed vote that is not yet cast. `approver` is first enrolled in the request's groups.
     pub async fn sign(
         &self,
         request: &Request,
@@ -143,12 +167,44 @@ impl TestGate {
         choice: Choice,
         reason: &str,
     ) -> Result<CastVote> {
-        let key = self.enrol(approver, request.rule().group.as_ref()).await?;
+        let groups = request.rule().requirements().into_iter().filter_map(|it| it.group);
+        let key = self.enrol(approver, groups.collect()).await?;
         let vote = request.draft(approver, key.id(), choice, reason, self.gate.now())?;
         Ok(CastVote { reason: reason.into(), signed: vote.sign(&key) })
     }
 
-    async fn enrol(&self, name: &str, group: Option<&String>) -> Result<SecretKey> {
+    /// Votes through an application, unless the policy takes only the user's own key.
+    async fn vote_as_user(&self, request: &Request, choice: Choice, reason: &str) -> Result<()> {
+        let caller = &request.plaintext()?.caller;
+        let own = request.rule().requirements().into_iter().find(|it| it.by.is_some());
+        let (Some(user), Some(own)) = (&caller.user, own) else {
+            return Err(Error::Test("this request does not ask its user to confirm".into()));
+        };
+        if own.own_key {
+            let key = self.enrol(user, Vec::new()).await?;
+            let signed = request.draft(user, key.id(), choice, reason, self.gate.now())?.sign(&key);
+            return self.gate.vote(CastVote { reason: reason.into(), signed }).await.map(drop);
+        }
+        let voter = Voter::User(user.clone());
+        let mut vote = ApplicationVote::new(request.id, request.digest(), voter, choice);
+        vote.reason = reason.into();
+        self.application(&caller.agent).await?.vote(&vote).await.map(drop)
+    }
+
+    /// An application that reads this agent's requests and passes on votes, to test your own pages.
+    pub async fn application(&self, agent: &str) -> Result<Application> {
+        let mut applications = self.applications.lock().await;
+        if let Some(application) = applications.get(agent) {
+            return Ok(application.clone());
+        }
+        let name = format!("test-application-{}", applications.len() + 1);
+        let secret = self.gate.admin("test").add_application_key(&name, &[agent.into()]).await?;
+        let application = self.gate.application(&secret);
+        applications.insert(agent.into(), application.clone());
+        Ok(application)
+    }
+
+    async fn enrol(&self, name: &str, mut wanted: Vec<String>) -> Result<SecretKey> {
         let _alone = self.enrolling.lock().await;
         let file = self.folder.path().join(permitslip_core::Digest::labelled("", name).to_string());
         let key = if file.exists() {
@@ -159,7 +215,8 @@ impl TestGate {
         let (key, active) = (key?.signer(), self.gate.records().active().await?);
         let known = active.authority().approver(name);
         let mut groups = known.map(|it| it.groups.clone()).unwrap_or_default();
-        groups.extend(group.filter(|group| !groups.contains(group)).cloned());
+        wanted.retain(|group| !groups.contains(group));
+        groups.append(&mut wanted);
         let credentials = vec![Credential::Ed25519(key.public())];
         let approver = Approver { credentials, groups, name: name.into() };
         if known != Some(&approver) {
@@ -167,4 +224,10 @@ impl TestGate {
         }
         Ok(key)
     }
+}
+
+/// The kit's approvers, without those whose edit somebody else must approve.
+fn approvers(request: &Request) -> impl Iterator<Item = String> {
+    let names = (1..=u32::MAX).map(|number| format!("test-approver-{number}"));
+    names.filter(|name| !request.rule().editors.contains(name))
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use permitslip_core::{CallId, Caller, Outcome, Refusal};
-use permitslip_protocol::{Dispatch, ToolSpec, label};
+use permitslip_protocol::{Dispatch, PendingApproval, ToolSpec, label};
 use serde::Serialize;
 use temporalio_common::ActivityDefinition;
 use temporalio_sdk::{
@@ -84,6 +84,20 @@ impl ToolCall {
 ///
 /// The workflow's worker needs [`Tools`](crate::Tools) or the [`interceptor`](crate::interceptor).
 pub async fn call<W>(ctx: &WorkflowContext<W>, caller: &Caller, call: ToolCall) -> Outcome {
+    call_and_notify(ctx, caller, call, drop).await
+}
+
+/// [`call`], which tells `notify` of each request that the call waits for: the first, and a new one
+/// after an edit or a change of facts.
+///
+/// `notify` is workflow code, and runs again in a replay. It can note the request for a query, or
+/// pass it to another future of the workflow. Telling it adds no event to the history.
+pub async fn call_and_notify<W>(
+    ctx: &WorkflowContext<W>,
+    caller: &Caller,
+    call: ToolCall,
+    notify: impl FnMut(PendingApproval),
+) -> Outcome {
     let ToolCall { tool, args, provider_id, said, mut options, is_activity } = call;
     let args = match args {
         Ok(args) => args,
@@ -123,7 +137,7 @@ pub async fn call<W>(ctx: &WorkflowContext<W>, caller: &Caller, call: ToolCall) 
     } else {
         options.clone()
     };
-    CallRunner { ctx, options, gate_options, cancellation }.run(dispatch, said, &run).await
+    CallRunner { ctx, options, gate_options, cancellation }.run(dispatch, said, &run, notify).await
 }
 
 /// The listed tools of the workflow's worker that `caller` may use today, to hand to a model.

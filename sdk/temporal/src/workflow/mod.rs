@@ -13,7 +13,7 @@ mod runner;
 use std::time::Duration;
 
 pub(crate) use approval::Approval;
-pub use call::{ToolCall, call, resolution, tools_for};
+pub use call::{ToolCall, call, call_and_notify, resolution, tools_for};
 pub use interceptor::interceptor;
 pub(crate) use late::LateReport;
 use permitslip_core::Time;

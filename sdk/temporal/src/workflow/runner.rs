@@ -5,7 +5,7 @@ use std::time::Duration;
 use futures::FutureExt;
 use permitslip_core::{Outcome, json};
 use permitslip_protocol::driver::{CallCommand, CallDriver, CallEvent, CallStart, Schedule};
-use permitslip_protocol::{Advanced, Dispatch, Waiting};
+use permitslip_protocol::{Advanced, Dispatch, PendingApproval, Waiting};
 use temporalio_sdk::workflows::select;
 use temporalio_sdk::{
     ActivityExecutionError, ActivityOptions, CancellableFuture, ChildWorkflowCancellationType,
@@ -28,7 +28,13 @@ pub(super) struct CallRunner<'a, W> {
 }
 
 impl<W> CallRunner<'_, W> {
-    pub async fn run(&self, dispatch: Dispatch, said: Vec<String>, run: &Run) -> Outcome {
+    pub async fn run(
+        &self,
+        dispatch: Dispatch,
+        said: Vec<String>,
+        run: &Run,
+        mut notify: impl FnMut(PendingApproval),
+    ) -> Outcome {
         let ctx = self.ctx;
         let mut driver = CallDriver::new(self.start(dispatch, said, run));
         let mut event = CallEvent::Started;
@@ -41,7 +47,10 @@ impl<W> CallRunner<'_, W> {
                     let answer = ctx.execute_activity(Activities::dispatch, input, options).await;
                     answer.map_or_else(failed, CallEvent::Dispatched)
                 }
-                CallCommand::WaitForApproval { workflow_id, input, timeout, summary } => {
+                CallCommand::WaitForApproval { workflow_id, input, timeout, pending, summary } => {
+                    if let Some(pending) = pending {
+                        notify(pending);
+                    }
                     match self.approval(workflow_id, input, timeout, summary).await {
                         Some(answer) => CallEvent::ApprovalEnded(answer),
                         None => CallEvent::Failed("the approval workflow did not answer".into()),
