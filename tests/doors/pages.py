@@ -14,6 +14,7 @@ PAGES = {
     "README": ROOT / "README.md",
     "CHANGELOG": ROOT / "CHANGELOG.md",
     "example": ROOT / "worker-example/README.md",
+    "payables": ROOT / "worker-example/payables/README.md",
     **{path.stem: path for path in sorted(ROOT.glob("docs/*.md"))},
 }
 

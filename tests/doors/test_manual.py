@@ -28,6 +28,7 @@ TESTED = {
         "toml": (3, RECIPES, "worker-example/tests/demo/readme.rs", "tests/install"),
     },
     "example": {"sh": (3, HERE, RECIPES)},
+    "payables": {"sh": (1, "worker-example/payables/tests/test_payables.py")},
     "adopting": {"rust": (4, HERE), "sh": (2, RECIPES), "toml": (1, RECIPES)},
     "applications": {
         "sh": (1, "tests/doors/test_application.py"),

@@ -1,0 +1,1 @@
+"""A payables agent on Temporal, with a page where its user confirms payments."""
