@@ -46,6 +46,12 @@ async function sign(challenge, handle) {
   return { handle: id, answer };
 }
 
+async function cast(path, draft, more) {
+  const { ballot, challenge, handle } = await post(`${path}/ballots`, draft);
+  const { answer } = handle ? await sign(challenge, handle) : {};
+  return post(`${path}/votes`, { ballot, answer, ...more });
+}
+
 // What each form does, by its `data-do`. Each gives the page to open once its change is committed.
 const actions = {
   post: (form, data) => post(form.action, Object.fromEntries(data)),
@@ -82,15 +88,22 @@ const actions = {
     });
   },
 
-  async vote(form, data, button) {
-    const { ballot, challenge, handle } = await post("/ballots", {
+  vote(form, data, button) {
+    if (!data.has("request")) throw new Error("Tick at least one call.");
+    const draft = {
       requests: data.getAll("request"),
       verdict: button.value,
       reason: button.value === "reject" ? data.get("reason") : "",
       signer: data.get("signer"),
-    });
-    const { answer } = handle ? await sign(challenge, handle) : {};
-    return post("/votes", { ballot, answer, onward: data.has("onward") });
+      standing: button.id === "approve-later" ? data.get("lasts") : undefined,
+    };
+    return cast("", draft, { onward: data.has("onward") });
+  },
+
+  // The form has a signer if the call was approved, so that saying it did nothing takes votes.
+  resolve(form, data) {
+    if (data.get("happened") === "true" || !data.has("signer")) return actions.post(form, data);
+    return cast(location.pathname, { reason: data.get("reason"), signer: data.get("signer") });
   },
 };
 let busy = false;
@@ -133,15 +146,18 @@ function enhance(root) {
 let pausing;
 
 function pauseApproving() {
-  const button = document.getElementById("approve");
-  const rejection = document.getElementById("rejection");
-  if (!button) return;
-  button.disabled = true;
+  const disable = (id, isOff) => document.getElementById(id)?.toggleAttribute("disabled", isOff);
+  const isOpen = (id) => document.getElementById(id)?.open ?? false;
+  disable("approve", true);
+  disable("approve-later", true);
   clearTimeout(pausing);
-  pausing = setTimeout(() => (button.disabled = rejection.open), ARM_MS);
+  pausing = setTimeout(() => {
+    disable("approve", isOpen("rejection") || isOpen("offer"));
+    disable("approve-later", isOpen("rejection"));
+  }, ARM_MS);
 }
 
-addEventListener("toggle", ({ target }) => target.id === "rejection" && pauseApproving(), true);
+addEventListener("toggle", ({ target }) => target.closest("#vote") && pauseApproving(), true);
 
 // What the server last sent for each live part. A part is replaced only when that changes, and the
 // arguments are in none, so nothing moves between a person's reading and their vote.
@@ -187,8 +203,12 @@ addEventListener("change", ({ target }) => {
   if (target.dataset.keep) localStorage[target.name] = target.checked ? "on" : "off";
   const boxes = all("input[type=checkbox][name=request]");
   if (target.id === "tick-all") boxes.forEach((box) => (box.checked = target.checked));
-  const count = document.getElementById("ticked");
-  if (count) count.textContent = boxes.filter((box) => box.checked).length;
+  if (target.id === "tick-usual") {
+    for (const box of boxes) if (!box.closest(".unusual")) box.checked = target.checked;
+  }
+  const ticked = boxes.filter((box) => box.checked).length;
+  if (ticked) document.getElementById("vote-error").textContent = "";
+  for (const count of all(".ticked")) count.textContent = ticked;
 });
 
 // A key only ever moves the focus. Voting takes Enter as well.
@@ -196,7 +216,7 @@ addEventListener("keydown", (event) => {
   const { key, target, ctrlKey, metaKey, altKey } = event;
   const isTyping = target.matches("textarea, select, input:not([type=checkbox])");
   if (isTyping || ctrlKey || metaKey || altKey || localStorage.shortcuts === "off") return;
-  const stops = all(".rows a, .sheet input");
+  const stops = all(".rows a, .sheet input, .batch input");
   const step = { j: 1, k: -1 }[key];
   const next = step
     ? stops[Math.max(stops.indexOf(target) + step, 0)]

@@ -8,6 +8,8 @@ use permitslip_gate::inbox::{ApproverSession, SimilarCall};
 use permitslip_gate::{Request, Trace};
 use serde_json::Value;
 
+use crate::lasting::Rejection;
+use crate::needs::{self, Needs};
 use crate::page::Answer;
 use crate::text;
 
@@ -29,6 +31,9 @@ pub(crate) struct Row {
     pub badge: Badge,
     /// The people whose approvals count.
     pub approvals: Vec<String>,
+    pub needs: Needs,
+    /// How many requests the line stands for: more than one if it is a batch.
+    pub calls: usize,
     /// Why it does not wait for this person, if it waits for others.
     pub aside: Option<&'static str>,
 }
@@ -38,6 +43,7 @@ pub(crate) struct Card {
     pub row: Row,
     pub call: Option<Call>,
     pub traces: Vec<Trace>,
+    pub rejection: Option<Rejection>,
     pub similar: Vec<Similar>,
     pub more_similar: bool,
     pub is_suspended: bool,
@@ -99,13 +105,14 @@ impl Row {
     pub fn new(session: &ApproverSession, request: Request) -> Self {
         let waits = request.closed().is_none();
         let approvals = if waits { session.approvals(&request) } else { Vec::new() };
-        let approvals = approvals.into_iter().map(String::from).collect();
+        let approvals = approvals.into_iter().map(|it| needs::voter(it).into()).collect();
         let aside = if waits && session.has_approved(&request) {
             Some("You approved")
         } else {
             (waits && session.may_vote(&request).is_err()).then_some("Somebody else decides")
         };
-        Self { badge: Badge::of(session, &request), approvals, aside, request }
+        let needs = Needs::new(session, &request);
+        Self { badge: Badge::of(session, &request), approvals, needs, calls: 1, aside, request }
     }
 
     /// The start of the arguments, if the policy has no sentence that tells this call from others.
@@ -122,7 +129,7 @@ impl Row {
             Some(Closed::Rejected) => votes.last().map_or(&[][..], std::slice::from_ref),
             _ => &[],
         };
-        decisive.iter().map(|it| it.signed.vote.approver.as_str()).collect::<Vec<_>>().join(", ")
+        decisive.iter().map(|it| needs::voter(&it.vote.approver)).collect::<Vec<_>>().join(", ")
     }
 }
 
@@ -142,6 +149,7 @@ impl Card {
             similar.into_iter().take(SIMILAR).map(|it| Similar::new(session, it)).collect();
         let is_frozen = session.active().authority().is_frozen(&request.decision.subject.tool);
         Ok(Self {
+            rejection: Rejection::before(session, &request).await?,
             row: Row::new(session, request),
             call,
             traces,
@@ -231,7 +239,7 @@ impl Field {
     }
 }
 
-fn hides(value: &Value) -> bool {
+pub(crate) fn hides(value: &Value) -> bool {
     match value {
         Value::String(text) => text::hides(text),
         Value::Array(items) => items.iter().any(hides),

@@ -9,9 +9,11 @@ use axum::Json;
 use axum::extract::Path;
 use permitslip_core::{json, visible};
 use permitslip_gate::Request;
+use permitslip_gate::inbox::ApproverSession;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
+use crate::card::Field;
 use crate::page::{self, Answer, Frame, Problem, Rendered, go, render};
 use crate::session::SignedIn;
 use crate::text;
@@ -31,10 +33,15 @@ struct EditPage<'a> {
     frame: Frame,
     request: &'a Request,
     inputs: Vec<Input<'a>>,
+    /// The arguments that the policy lets nobody change.
+    locked: Vec<Field>,
+    editable: Option<&'a [String]>,
     whole: String,
 }
 
 struct Input<'a> {
+    /// The argument's place among all.
+    position: usize,
     name: &'a str,
     html: String,
     rows: usize,
@@ -45,9 +52,33 @@ pub(crate) async fn form(SignedIn(session): SignedIn, Path(id): Path<String>) ->
     let request = session.request(page::id(&id)?).await?;
     session.may_vote(&request)?;
     let args = arguments(&request)?;
-    let inputs = args.iter().map(|(name, value)| Input::new(name, value)).collect();
-    let whole = in_textarea(&spelt(&args.clone().into()));
-    render(&EditPage { frame: Frame::new(&session, "/"), request: &request, inputs, whole })
+    let editable = editable(&session, &request);
+    let is_open = |name: &str| {
+        let leads_into = |path: &String| path.split('.').next() == Some(name);
+        editable.is_none_or(|paths| paths.iter().any(leads_into))
+    };
+    let open = args.iter().enumerate().filter(|(_, (name, _))| is_open(name));
+    let inputs = open.map(|(position, (name, value))| Input::new(position, name, value)).collect();
+    let all = Value::from(args.clone());
+    let mut locked = Field::all(&all, &all);
+    locked.retain(|it| !is_open(&it.name));
+    let whole = in_textarea(&spelt(&all));
+    render(&EditPage {
+        frame: Frame::new(&session, "/"),
+        request: &request,
+        inputs,
+        locked,
+        editable,
+        whole,
+    })
+}
+
+/// The paths that an edit may change, if the policy limits them.
+pub(crate) fn editable<'a>(
+    session: &'a ApproverSession,
+    request: &Request,
+) -> Option<&'a [String]> {
+    session.active().tools().get(&request.decision.subject.tool)?.binding()?.editable.as_deref()
 }
 
 pub(crate) async fn save(
@@ -74,7 +105,7 @@ pub(crate) async fn save(
 }
 
 impl<'a> Input<'a> {
-    fn new(name: &'a str, value: &Value) -> Self {
+    fn new(position: usize, name: &'a str, value: &Value) -> Self {
         let (text, hint) = match (plain(value), value) {
             (Some(text), _) => (text.into(), "Text"),
             (_, Value::Number(_)) => (spelt(value), "A number"),
@@ -83,7 +114,7 @@ impl<'a> Input<'a> {
         };
         let rows =
             text.split('\n').map(|line| line.chars().count() / 60 + 1).sum::<usize>().min(16);
-        Self { name, html: in_textarea(&text), rows, hint }
+        Self { position, name, html: in_textarea(&text), rows, hint }
     }
 }
 

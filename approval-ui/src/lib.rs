@@ -17,12 +17,15 @@
 //! ```
 
 mod agents;
+mod batch;
 mod calls;
 mod card;
 mod edit;
 mod guard;
+mod lasting;
 mod ledger;
 mod lists;
+mod needs;
 mod page;
 mod passkeys;
 mod provider;
@@ -80,10 +83,15 @@ impl Inbox {
             .route("/review", get(lists::review))
             .route("/requests/{id}", get(request::show))
             .route("/requests/{id}/edit", get(edit::form).post(edit::save))
+            .route("/requests/{id}/batch", get(batch::show))
+            .route("/requests/{id}/revocation", post(lasting::revoke))
+            .route("/standing", get(lasting::list))
             .route("/ballots", post(votes::prepare))
             .route("/votes", post(votes::cast))
             .route("/calls", get(calls::list))
             .route("/calls/{id}", get(calls::show).post(calls::resolve))
+            .route("/calls/{id}/ballots", post(calls::prepare))
+            .route("/calls/{id}/votes", post(calls::vote))
             .route("/agents", get(agents::list))
             .route("/agent", get(agents::show).post(agents::suspend))
             .route("/ledger", get(ledger::show).post(ledger::verify))

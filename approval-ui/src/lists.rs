@@ -3,7 +3,7 @@
 use askama::Template;
 use axum::extract::{Query, State};
 use permitslip_core::{Closed, RequestId};
-use permitslip_gate::inbox::{ApproverSession, Filter, RequestList};
+use permitslip_gate::inbox::{ApproverSession, Entry, Filter, RequestList};
 use serde::Deserialize;
 
 use crate::card::{Card, Row};
@@ -89,7 +89,7 @@ pub(crate) async fn review(
     Query(search): Query<Search>,
 ) -> Rendered {
     let page = session.list(&search.filter(RequestList::Mine), PAGE).await?;
-    let own_key = page.requests.iter().all(|it| it.rule().own_key);
+    let own_key = page.requests.iter().all(|it| session.needs_own_key(it));
     let mut cards = Vec::new();
     for request in page.requests {
         cards.push(Card::new(&session, request).await?);
@@ -136,19 +136,24 @@ impl<'a> Listing<'a> {
         search: Search,
         list: RequestList,
     ) -> Answer<Self> {
-        let page = session.list(&search.filter(list), PAGE).await?;
+        let page = session.entries(&search.filter(list), PAGE).await?;
+        let row = |it: Entry| Row { calls: it.calls, ..Row::new(session, it.request) };
         Ok(Self {
             more: page.next.map(|id| search.link(path, &search.show, Some(id))),
-            rows: page.requests.into_iter().map(|it| Row::new(session, it)).collect(),
+            rows: page.entries.into_iter().map(row).collect(),
             tools: session.tools(),
             agents: session.agents().iter().map(|it| it.passport.get().agent()).collect(),
             search,
         })
     }
 
+    fn requests(&self) -> usize {
+        self.rows.iter().map(|it| it.calls).sum()
+    }
+
     /// Counting them all would make the page slower the more there are.
     fn count(&self) -> String {
-        let count = text::counted(self.rows.len() as u64, "request");
-        if self.more.is_some() { format!("{}+ requests", self.rows.len()) } else { count }
+        let count = text::counted(self.requests() as u64, "request");
+        if self.more.is_some() { format!("{}+ requests", self.requests()) } else { count }
     }
 }

@@ -52,9 +52,10 @@ struct Failure<'a> {
 }
 
 impl Frame {
-    pub const SECTIONS: [(&str, &str); 5] = [
+    pub const SECTIONS: [(&str, &str); 6] = [
         ("/", "Inbox"),
         ("/history", "History"),
+        ("/standing", "Standing"),
         ("/calls", "To check"),
         ("/agents", "Agents"),
         ("/ledger", "Ledger"),

@@ -2,15 +2,16 @@
 
 use askama::Template;
 use axum::extract::{Path, Query, State};
-use permitslip_core::{Closed, Decided, Door, Outcome};
+use permitslip_core::{Closed, Decided, Door, Outcome, Time};
 use permitslip_gate::{CallView, Request};
 
 use crate::card::Card;
+use crate::lasting::{Scope, Standing};
 use crate::page::{self, Frame, Rendered, render};
 use crate::session::SignedIn;
 use crate::story::{Banner, Step};
 use crate::votes::{Receipt, Signer, Voted};
-use crate::{App, Inbox, text};
+use crate::{App, Inbox, edit, text};
 
 #[derive(Template)]
 #[template(path = "request.html")]
@@ -27,7 +28,14 @@ struct RequestPage {
     barred: Option<String>,
     has_approved: bool,
     /// How many approvals are missing besides this person's.
-    others_needed: u64,
+    others_needed: Option<u64>,
+    is_editable: bool,
+    /// What a standing approval would cover, if one is offered.
+    offer: Option<Scope>,
+    standing: Option<Standing>,
+    /// Until when its rejection holds, if it still does.
+    rejected_until: Option<Time>,
+    may_take_back: bool,
     signers: Vec<Signer>,
     steps: Vec<Step>,
     workflow: Option<String>,
@@ -39,7 +47,8 @@ pub(crate) async fn show(
     Path(id): Path<String>,
     Query(voted): Query<Voted>,
 ) -> Rendered {
-    let request = session.request(page::id(&id)?).await?;
+    let card = Card::new(&session, session.request(page::id(&id)?).await?).await?;
+    let request = &card.row.request;
     let view = session.call_of(request.id).await?;
     let successor = view.request.as_ref().filter(|it| it.id != request.id);
     let sequel = match (successor, &view.outcome) {
@@ -55,17 +64,21 @@ pub(crate) async fn show(
     render(&RequestPage {
         frame: Frame::new(&session, if waits { "/" } else { "/history" }),
         receipt: voted.receipt(&session).await?,
-        outcome: banner(&request, &view),
+        outcome: banner(request, &view),
         is_handed_on: successor.is_some_and(|it| !session.sees(it)),
         sequel,
-        barred: session.may_vote(&request).err().map(|why| text::sentence_case(&why.to_string())),
-        has_approved: session.has_approved(&request),
-        others_needed: u64::from(request.rule().quorum)
-            .saturating_sub(session.approvals(&request).len() as u64 + 1),
-        signers: Signer::all(&session, &inbox.site, request.rule().own_key),
+        barred: session.may_vote(request).err().map(|why| text::sentence_case(&why.to_string())),
+        has_approved: session.has_approved(request),
+        others_needed: card.row.needs.after_own(&session, request),
+        is_editable: edit::editable(&session, request).is_none_or(|paths| !paths.is_empty()),
+        offer: Scope::of(request),
+        standing: Standing::of(&session, request).await?,
+        rejected_until: request.rejected_until().filter(|until| session.now() < *until),
+        may_take_back: session.may_take_back(request),
+        signers: Signer::all(&session, &inbox.site, session.needs_own_key(request)),
         steps: Step::all(&view.records),
         workflow: inbox.workflow_link(&request.decision),
-        card: Card::new(&session, request).await?,
+        card,
     })
 }
 

@@ -1,8 +1,8 @@
 //! The ledger's entries in words, and how a call ended.
 
 use permitslip_core::{
-    AttemptStatus, Body, CallStatus, Change, Choice, Closed, Omitted, Outcome, Output, Proof,
-    Status, Time,
+    AttemptStatus, Body, CallStatus, Change, Choice, Closed, Finding, Omitted, Outcome, Output,
+    Proof, SignedVote, Status, Time,
 };
 use permitslip_gate::{CallView, Record};
 
@@ -30,11 +30,25 @@ impl Step {
                 .get(at)
                 .is_some_and(|it: &Record| matches!(it.entry.body, Body::Amendment { .. }))
         };
+        let is_rejected = records
+            .iter()
+            .any(|it| matches!(it.entry.body, Body::Closure { state: Closed::Rejected, .. }));
+        let step = |record: &Record| match &record.entry.body {
+            Body::Revocation { actor, .. } => {
+                let did = if is_rejected {
+                    "took the rejection back"
+                } else {
+                    "ended the standing approval"
+                };
+                Self { what: format!("{actor} {did}"), ..Self::of(record) }
+            }
+            _ => Self::of(record),
+        };
         records
             .iter()
             .zip(1..)
             .filter(|&(_, next)| !is_edit(next))
-            .map(|(it, _)| Self::of(it))
+            .map(|(it, _)| step(it))
             .collect()
     }
 
@@ -44,6 +58,11 @@ impl Step {
         let agent = record.plaintext().map_or("An agent", |it| it.caller.agent.as_str());
         let tool = record.entry.body.decision().map_or("", |it| it.subject.tool.as_str());
         let (what, note, tone) = match &record.entry.body {
+            Body::Permit(grant)
+                if grant.approval.as_ref().is_some_and(|it| it.standing.is_some()) =>
+            {
+                (format!("{agent} was permitted to run {tool} by a standing approval"), "", "good")
+            }
             Body::Permit(_) => (format!("{agent} was permitted to run {tool}"), "", "good"),
             Body::Denial(_) => (format!("{agent} was denied {tool}"), text, "bad"),
             Body::Escalation { .. } => (format!("{agent} asked to run {tool}"), "", "plain"),
@@ -52,17 +71,8 @@ impl Step {
                 (format!("{agent} repeated a call of {tool}, which did not run again"), "", "plain")
             }
             Body::Vote(signed) => {
-                let how = match signed.proof {
-                    Proof::Passkey(_) => "with a passkey",
-                    Proof::Ed25519(_) => "with their own key",
-                    Proof::Attested(_) => "while signed in",
-                    Proof::Application(_) => "in an application",
-                };
-                let (did, tone) = match signed.vote.verdict {
-                    Choice::Approve => ("approved", "good"),
-                    Choice::Reject => ("rejected", "bad"),
-                };
-                (format!("{} {did} {how}", signed.vote.approver), text, tone)
+                let tone = if signed.vote.verdict == Choice::Approve { "good" } else { "bad" };
+                (vote(signed), text, tone)
             }
             Body::Closure { state, .. } => match state {
                 Closed::Approved => ("The request was approved".into(), "", "good"),
@@ -84,9 +94,11 @@ impl Step {
                     ("The tool could not say what it did".into(), text, "warn")
                 }
             },
-            Body::Revocation { actor, .. } => {
-                (format!("{actor} ended the answer's effect on later calls"), "", "plain")
-            }
+            Body::Revocation { actor, .. } => (
+                format!("{actor} ended a standing approval, or took a rejection back"),
+                "",
+                "plain",
+            ),
             Body::Redemption { .. } => ("The permit was redeemed".into(), "", "plain"),
             Body::Settlement { .. } => ("The call was given up".into(), text, "warn"),
             Body::Resolution { actor, .. } => {
@@ -156,6 +168,28 @@ impl Banner {
     }
 }
 
+fn vote(signed: &SignedVote) -> String {
+    let vote = &signed.vote;
+    let how = match signed.proof {
+        Proof::Passkey(_) => "with a passkey",
+        Proof::Ed25519(_) => "with their own key",
+        Proof::Attested(_) => "while signed in",
+        Proof::Application(_) => "in an application, which vouches for them",
+    };
+    if vote.request == Finding::id(vote.subject.call) {
+        return format!("{} confirmed {how} that the call did nothing", vote.approver);
+    }
+    let (who, did) = match (signed.is_users(), vote.verdict) {
+        (true, Choice::Approve) => ("The user", "confirmed"),
+        (true, Choice::Reject) => ("The user", "declined"),
+        (false, Choice::Approve) => (&*vote.approver, "approved"),
+        (false, Choice::Reject) => (&*vote.approver, "rejected"),
+    };
+    let standing = vote.standing.map(|it| crate::text::length(it.lasts));
+    let standing = standing.map(|it| format!(", and chose a standing approval of {it}"));
+    format!("{who} {did} {how}{}", standing.unwrap_or_default())
+}
+
 fn change(change: &Change) -> String {
     match change {
         Change::Key(key) => {
@@ -177,7 +211,8 @@ fn change(change: &Change) -> String {
         Change::Approver(approver) => format!("set up the approver {}", approver.name),
         Change::ApproverRemoved(name) => format!("removed the approver {name}"),
         Change::ApiKey(key) => {
-            format!("made the API key {} for {}", key.name, key.agents.join(", "))
+            let kind = if key.application { "application" } else { "API" };
+            format!("made the {kind} key {} for {}", key.name, key.agents.join(", "))
         }
         Change::ApiKeyRevoked(name) => format!("revoked the API key {name}"),
     }

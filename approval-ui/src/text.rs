@@ -119,6 +119,15 @@ pub(crate) fn span(duration: Duration) -> String {
     }
 }
 
+/// A duration exactly, in the largest unit that divides it.
+pub(crate) fn length(duration: Duration) -> String {
+    let seconds = duration.as_secs();
+    let units = [(86_400, "day"), (3600, "hour"), (60, "minute")];
+    let unit = units.into_iter().find(|(size, _)| seconds.is_multiple_of(*size));
+    let (size, name) = unit.unwrap_or((1, "second"));
+    counted(seconds / size, name)
+}
+
 pub(crate) fn counted(count: u64, noun: &str) -> String {
     format!("{} {noun}{}", grouped(count), if count == 1 { "" } else { "s" })
 }

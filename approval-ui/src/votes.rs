@@ -1,5 +1,7 @@
 //! Casting votes: the challenge for a passkey, the vote itself, and the receipt.
 
+use std::time::Duration;
+
 use axum::Json;
 use axum::extract::State;
 use permitslip_core::{Assertion, Choice, Credential, KeyId, RequestId};
@@ -12,6 +14,9 @@ use crate::page::{self, Answer, Problem, go, link};
 use crate::session::SignedIn;
 use crate::{App, Site, text};
 
+/// The most requests that a receipt's address names. Proxies refuse a long address.
+const NAMED: usize = 25;
+
 /// A vote as the form gives it.
 #[derive(Deserialize)]
 pub(crate) struct Draft {
@@ -19,6 +24,8 @@ pub(crate) struct Draft {
     verdict: Choice,
     reason: String,
     signer: KeyId,
+    #[serde(default, with = "permitslip_core::duration::optional")]
+    standing: Option<Duration>,
 }
 
 #[derive(Deserialize)]
@@ -34,12 +41,16 @@ pub(crate) struct Cast {
 pub(crate) struct Voted {
     #[serde(default)]
     voted: String,
+    /// Set if they were too many to name. Then `voted` has one vote that counted, and those that did not.
+    many: Option<String>,
 }
 
 /// What the store says of those votes. No link can make it claim one that was not cast.
 pub(crate) struct Receipt {
     pub text: String,
     pub missed: Vec<Request>,
+    /// Whether more may have been missed than are listed.
+    pub is_cut: bool,
 }
 
 /// One way in which a person can prove a vote.
@@ -58,6 +69,12 @@ impl Signer {
         };
         session.signers().into_iter().filter_map(signer).collect()
     }
+
+    /// The name by which the browser knows a signer, or null unless it is a passkey.
+    pub fn handle(session: &ApproverSession, site: &Site, id: KeyId) -> Value {
+        let mut passkeys = session.signers().into_iter().filter_map(|it| site.passkey(it));
+        json!(passkeys.find(|it| it.id() == id).map(|it| &it.handle))
+    }
 }
 
 pub(crate) async fn prepare(
@@ -65,9 +82,9 @@ pub(crate) async fn prepare(
     SignedIn(session): SignedIn,
     Json(draft): Json<Draft>,
 ) -> Answer<Json<Value>> {
-    let Draft { requests, verdict, reason, signer } = draft;
+    let Draft { requests, verdict, reason, signer, standing } = draft;
     let ballot = Ballot {
-        standing: None,
+        standing,
         requests,
         verdict,
         reason: reason.trim().into(),
@@ -79,14 +96,8 @@ pub(crate) async fn prepare(
     if let [id] = ballot.requests[..] {
         session.may_vote(&session.request(id).await?)?;
     }
-    let passkey = session
-        .signers()
-        .into_iter()
-        .filter_map(|it| inbox.site.passkey(it))
-        .find(|it| it.id() == signer);
-    Ok(Json(
-        json!({ "ballot": ballot, "challenge": challenge, "handle": passkey.map(|it| &it.handle) }),
-    ))
+    let handle = Signer::handle(&session, &inbox.site, signer);
+    Ok(Json(json!({ "ballot": ballot, "challenge": challenge, "handle": handle })))
 }
 
 pub(crate) async fn cast(
@@ -111,23 +122,45 @@ pub(crate) async fn cast(
             .and_then(|page| Some(page.requests.first()?.id)),
         _ => None,
     };
-    let voted: Vec<_> = ballot.requests.iter().map(RequestId::to_string).collect();
+    let is_many = ballot.requests.len() > NAMED;
+    let all = || ballot.requests.iter().zip(&results);
+    let named: Vec<_> = if is_many {
+        let counted = all().find(|(_, result)| result.is_ok());
+        counted.into_iter().chain(all().filter(|(_, result)| result.is_err())).collect()
+    } else {
+        all().collect()
+    };
+    let voted: Vec<_> = named.iter().take(NAMED).map(|(id, _)| id.to_string()).collect();
     let path = open.map_or("/".into(), |id| format!("/requests/{id}"));
-    Ok(go(&link(&path, &[("voted", &voted.join(","))])))
+    Ok(go(&link(&path, &[("voted", &voted.join(",")), ("many", if is_many { "yes" } else { "" })])))
 }
 
 impl Voted {
     pub async fn receipt(&self, session: &ApproverSession) -> Answer<Option<Receipt>> {
+        let ids = self.voted.split_terminator(',').take(NAMED).map(page::id);
+        let ids: Vec<RequestId> = ids.collect::<Answer<_>>()?;
+        if ids.is_empty() {
+            return Ok(None);
+        }
         let (mut cast, mut missed) = (Vec::new(), Vec::new());
-        for id in self.voted.split_terminator(',').take(permitslip_core::Vote::MAX_BALLOT) {
-            let request = session.request(page::id(id)?).await?;
+        let mut is_many = false;
+        for request in session.map_requests(&ids, |it| Ok(it.clone())).await? {
             match request.votes().iter().rfind(|it| it.vote.approver == session.approver().name) {
-                Some(signed) => cast.push((signed.vote.verdict, request.sentence())),
+                Some(signed) => {
+                    is_many |= self.many.is_some() && !signed.path.is_empty();
+                    cast.push((signed.vote.verdict, request.sentence()));
+                }
                 None => missed.push(request),
             }
         }
         let text = match &cast[..] {
             [] => return Ok(None),
+            [(Choice::Approve, _), ..] if is_many => {
+                "Your approval of the ticked calls is recorded.".into()
+            }
+            [(Choice::Reject, _), ..] if is_many => {
+                "Your rejection of the ticked calls is recorded.".into()
+            }
             [(Choice::Approve, what)] => {
                 format!("Your approval is recorded: {}", text::shortened(what))
             }
@@ -136,6 +169,6 @@ impl Voted {
             }
             many => format!("Your votes on {} requests are recorded.", many.len()),
         };
-        Ok(Some(Receipt { text, missed }))
+        Ok(Some(Receipt { text, missed, is_cut: is_many && ids.len() == NAMED }))
     }
 }

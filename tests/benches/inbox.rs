@@ -1,4 +1,5 @@
-//! The inbox's first page over HTTP, with 100,000 waiting requests beside 100.
+//! The inbox's first page over HTTP, with 100,000 waiting requests beside 100, and approving a
+//! batch of 500 beside one of 25.
 //!
 //! Both stores get 100 requests through the gate. In the larger one, SQL then copies each request
 //! and its entry 999 times, which is much quicker than signing them and weighs the same.
@@ -7,9 +8,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
 use permitslip::testing::TestGate;
-use permitslip_core::{Account, Caller, Run};
+use permitslip_core::{Account, Caller, Credential, RequestId, Run};
 use permitslip_gate::inbox::{Identity, SignIn};
-use permitslip_gate::{AuthorizeInput, NoFacts, PolicyFile};
+use permitslip_gate::{AuthorizeInput, Gate, NoFacts, PolicyFile};
 use permitslip_inbox::{Inbox, Site};
 use permitslip_protocol::Event;
 use permitslip_tests::{Postgres, report};
@@ -21,6 +22,7 @@ agents.payer.tools = ["pay"]
 tools.pay = { escalate_when = "true", approval.group = "finance" }
 "#;
 const ROUNDS: usize = 101;
+const BATCH_ROUNDS: usize = 5;
 
 const COPY: &str = "
 CREATE TABLE copies AS WITH RECURSIVE numbers (n) AS
@@ -32,8 +34,10 @@ INSERT INTO requests (id, call_id, entry, state, deadline, tool, agent, approver
     FROM requests, copies";
 
 struct Served {
-    page: reqwest::RequestBuilder,
-    _kit: TestGate,
+    client: reqwest::Client,
+    site: String,
+    cookie: String,
+    kit: TestGate,
 }
 
 #[tokio::main]
@@ -52,6 +56,16 @@ async fn main() -> Result<()> {
             times.map(|mut times| times.select_nth_unstable(ROUNDS / 2).1.as_secs_f64() * 1e3);
         let measure = format!("{name}: first page while 100,000 wait / while 100 do");
         report(&measure, many, few, "ms", Some("at most 2x"));
+
+        let (served, mut times) = (serve(is_postgres, 100).await?, [Vec::new(), Vec::new()]);
+        for round in 0..BATCH_ROUNDS {
+            for (calls, times) in [25, 500].into_iter().zip(&mut times) {
+                times.push(served.approve(&format!("batch-{round}-{calls}"), calls).await?);
+            }
+        }
+        let [few, many] = times
+            .map(|mut times| times.select_nth_unstable(BATCH_ROUNDS / 2).1.as_secs_f64() * 1e3);
+        report(&format!("{name}: approving 500 calls / 25"), many, few, "ms", Some("at most 3x"));
     }
     Ok(())
 }
@@ -61,27 +75,11 @@ async fn serve(is_postgres: bool, waiting: i64) -> Result<Served> {
     let kit = TestGate::with(&PolicyFile::parse(POLICY, "".as_ref())?, database.clone()).await?;
     let gate = kit.gate();
     for number in 0..100 {
-        let run = Run {
-            namespace: "default".into(),
-            workflow_id: number.to_string(),
-            run_id: "1".into(),
-        };
-        let ask = AuthorizeInput::new(
-            run,
-            "1",
-            "pay",
-            &json!({ "cents": number }).to_string(),
-            Caller::agent("payer"),
-        );
-        let Some(request) = gate.authorize::<Value>(ask, &NoFacts).await?.request() else {
-            bail!("not escalated")
-        };
-        gate.advance(request, Event::Opened).await?;
+        escalate(&gate, &number.to_string(), number).await?;
     }
-    let account = Account { issuer: "https://sso.example".into(), subject: "1".into() };
     let session = SignIn(&gate)
         .with_account(Identity {
-            account,
+            account: account(),
             name: "lead".into(),
             groups: vec![("finance".into(), true)],
         })
@@ -106,19 +104,58 @@ async fn serve(is_postgres: bool, waiting: i64) -> Result<Served> {
     tokio::spawn(
         axum::serve(listener, Inbox::new(gate, Site::localhost(port)).router()).into_future(),
     );
-    let page =
-        reqwest::Client::builder().no_proxy().build()?.get(Site::localhost(port).to_string());
     Ok(Served {
-        page: page.header("cookie", format!("permitslip-session-{port}={session}")),
-        _kit: kit,
+        client: reqwest::Client::builder().no_proxy().build()?,
+        site: Site::localhost(port).to_string(),
+        cookie: format!("permitslip-session-{port}={session}"),
+        kit,
     })
 }
 
+fn account() -> Account {
+    Account { issuer: "https://sso.example".into(), subject: "1".into() }
+}
+
+async fn escalate(gate: &Gate, workflow: &str, number: usize) -> Result<RequestId> {
+    let run = Run { namespace: "default".into(), workflow_id: workflow.into(), run_id: "1".into() };
+    let (step, args) = (number.to_string(), json!({ "cents": number }).to_string());
+    let ask = AuthorizeInput::new(run, &step, "pay", &args, Caller::agent("payer"));
+    let Some(request) = gate.authorize::<Value>(ask, &NoFacts).await?.request() else {
+        bail!("not escalated")
+    };
+    gate.advance(request, Event::Opened).await?;
+    Ok(request)
+}
+
 impl Served {
+    /// The two posts that a browser makes after the click, for a person who signed in by account.
+    async fn approve(&self, workflow: &str, calls: usize) -> Result<Duration> {
+        let (gate, mut requests) = (self.kit.gate(), Vec::new());
+        for number in 0..calls {
+            requests.push(escalate(&gate, workflow, number).await?);
+        }
+        let signer = Credential::Account(account()).id();
+        let draft =
+            json!({ "requests": requests, "verdict": "approve", "reason": "", "signer": signer });
+        let start = Instant::now();
+        let prepared = self.post("/ballots", &draft).await?;
+        self.post("/votes", &json!({ "ballot": prepared.get("ballot"), "onward": false })).await?;
+        let taken = start.elapsed();
+        for id in requests {
+            ensure!(gate.records().request(id).await?.approved_until().is_some(), "not approved");
+        }
+        Ok(taken)
+    }
+
+    async fn post(&self, path: &str, body: &Value) -> Result<Value> {
+        let request = self.client.post(format!("{}{path}", self.site)).json(body);
+        let request = request.header("cookie", &self.cookie).header("origin", &self.site);
+        Ok(request.send().await?.error_for_status()?.json().await?)
+    }
+
     async fn load(&self) -> Result<Duration> {
-        let (Some(request), start) = (self.page.try_clone(), Instant::now()) else {
-            bail!("no request")
-        };
+        let request = self.client.get(&self.site).header("cookie", &self.cookie);
+        let start = Instant::now();
         let page = request.send().await?.text().await?;
         let taken = start.elapsed();
         ensure!(page.matches("href=\"/requests/").count() == 25, "the page is not full");

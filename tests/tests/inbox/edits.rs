@@ -2,9 +2,10 @@
 
 use permitslip::Outcome;
 use permitslip_tests::Step;
+use serde_json::json;
 
 use crate::browser::Browser;
-use crate::office::{Office, page_of, policy, refund};
+use crate::office::{Office, page_of, payments, policy, refund};
 
 #[tokio::test]
 async fn an_edit_is_shown_as_a_diff_and_runs_with_the_other_arguments_untouched() {
@@ -80,7 +81,7 @@ async fn an_edit_below_the_threshold_drops_the_votes_and_still_needs_two() {
 }
 
 #[tokio::test]
-async fn an_edit_into_another_groups_tier_says_where_it_went() {
+async fn an_edit_into_another_groups_tier_needs_both_groups() {
     let browser = Browser::start().await;
     let office =
         Office::new(&policy("tiers = [{ when = 'cents > 50000', group = 'board' }]")).await;
@@ -90,7 +91,8 @@ async fn an_edit_into_another_groups_tier_says_where_it_went() {
     lead.opens(&format!("{}/edit", page_of(&rig.request().await))).await;
     lead.fills("cents", "60000").await;
     lead.clicks("Save and review").await;
-    lead.sees("Another group decides the new request.").await;
+    lead.sees("0 of 2 approvals").await;
+    assert_eq!(lead.reads(".seats .badge").await, ["1 missing", "1 missing"]);
 }
 
 #[tokio::test]
@@ -110,4 +112,36 @@ async fn an_edit_that_is_asked_again_for_new_facts_is_still_shown_as_an_edit() {
     lead.sees("Needs approval").await;
     assert_eq!(lead.reads("del .literal, ins .literal").await, ["12000", "8000"]);
     assert_eq!(rig.bank().starts(), 0);
+}
+
+#[tokio::test]
+async fn only_editable_arguments_have_inputs_and_a_new_reason_takes_a_second_person() {
+    let browser = Browser::start().await;
+    let policy = payments(
+        "editable = ['cents']
+        [[tools.pay.rules]]
+        condition = 'cents >= 1000_00'
+        effect = 'escalate'
+        message = 'It is $1,000 or more.'",
+    );
+    let office = Office::new(&policy).await;
+    let args = json!({ "account": "DE89", "cents": 200_00, "vendor": "mill" });
+    let request = office.payment("chat", args).await;
+    let lead = office.approver(&browser, "lead", "finance").await;
+    lead.opens(&format!("{}/edit", page_of(&request))).await;
+    assert_eq!(lead.reads("label span.name").await, ["cents"]);
+    assert_eq!(lead.reads("#locked dt").await, ["account", "vendor"]);
+    lead.inspects("edit-limited").await;
+
+    lead.fills("cents", "200000").await;
+    lead.clicks("Save and review").await;
+    lead.sees("The edit by lead brought a new reason, so a second person must approve.").await;
+    lead.sees("After yours, it needs 1 more approval.").await;
+    lead.clicks("Approve").await;
+    lead.sees("You have approved").await;
+    let edited = office.read(office.read(request.id).await.replaced_by().unwrap()).await;
+    assert_eq!((edited.closed(), &*edited.sentence()), (None, "Pay $2,000.00 to \"mill\""));
+    let clerk = office.approver(&browser, "clerk", "finance").await;
+    clerk.approves(&edited).await;
+    clerk.sees("The agent may go ahead").await;
 }

@@ -24,6 +24,21 @@ pub fn policy(approval: &str) -> String {
     format!("{POLICY}{summary}\njustification = 'note'\napproval.group = 'finance'\n{approval}\n")
 }
 
+/// A policy for payments of $100 or more, which goes on with `rest`.
+pub fn payments(rest: &str) -> String {
+    format!(
+        "agents.payer.tools = ['pay']
+        [tools.pay]
+        summary = 'Pay ${{cents / 100:,.2}} to {{vendor}}'
+        approval.group = 'finance'
+        {rest}
+        [[tools.pay.rules]]
+        condition = 'cents >= 100_00'
+        effect = 'escalate'
+        message = 'It is $100 or more.'"
+    )
+}
+
 pub fn refund(cents: u64) -> Step {
     Step::new("refund", json!({ "cents": cents, "order": 81 }))
 }
@@ -114,6 +129,16 @@ impl Office {
         answer
     }
 
+    /// The request of a call to `pay` that must need approval.
+    pub async fn payment(&self, session: &str, args: Value) -> Request {
+        self.waiting(self.pay(session, args).await).await
+    }
+
+    pub async fn pay(&self, session: &str, args: Value) -> Authorized<Value> {
+        let caller = Caller::agent("payer").for_user("buyer").in_session(session);
+        self.ask(caller, "pay", &args.to_string(), json!({})).await
+    }
+
     pub async fn read(&self, id: RequestId) -> Request {
         self.rig.gate.records().request(id).await.unwrap()
     }
@@ -148,6 +173,11 @@ impl Person<'_> {
         self.opens(&page_of(request)).await;
         self.clicks("Approve").await;
         self.sees("Your approval is recorded").await;
+    }
+
+    /// Checks the open page for accessibility and for sideways scrolling, at both widths.
+    pub async fn inspects(&self, name: &str) {
+        assert_eq!(self.does("inspect", name).await, json!([]));
     }
 
     pub async fn signs_out(&self) {

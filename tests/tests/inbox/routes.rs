@@ -69,10 +69,13 @@ impl Scene {
         let draft = json!({ "requests": [request.id], "verdict": "approve", "reason": "", "signer": signer });
         let mut ballot = draft.clone();
         ballot["time"] = json!(office.rig.gate.now());
+        let not_done = json!({ "reason": "seen", "signer": signer, "time": ballot["time"] });
         let (page, agent) = (page_of(&request), "/agent?name=support".to_owned());
         let private = vec![
             ("/requests/{id}", page.clone(), None),
             ("/requests/{id}/edit", format!("{page}/edit"), None),
+            ("/requests/{id}/batch", format!("{page}/batch"), None),
+            ("/requests/{id}/revocation", format!("{page}/revocation"), Some(json!({}))),
             ("/", format!("/?voted={}", request.id), None),
             ("/history", format!("/history?after={}", request.id), None),
             ("/ballots", "/ballots".into(), Some(draft)),
@@ -83,11 +86,14 @@ impl Scene {
                 Some(json!({ "whole": "{\"cents\": 7000}" })),
             ),
             ("/calls/{id}", call.clone(), None),
+            ("/calls/{id}/ballots", format!("{call}/ballots"), Some(not_done.clone())),
+            ("/calls/{id}/votes", format!("{call}/votes"), Some(json!({ "ballot": not_done }))),
             ("/calls/{id}", call, Some(json!({ "happened": "true", "reason": "seen" }))),
             ("/agent", agent.clone(), None),
             ("/agent", agent, Some(json!({ "reason": "stop" }))),
         ];
-        let pages = ["/", "/history", "/review", "/calls", "/agents", "/ledger", "/account"];
+        let pages =
+            ["/", "/history", "/review", "/standing", "/calls", "/agents", "/ledger", "/account"];
         let mut shared: Vec<Route> = pages.map(|path| (path, path.into(), None)).into();
         shared.push(("/", "/?show=all&q=12345&tool=%00".into(), None));
         shared.push(("/", "/?show=all".into(), None));
@@ -203,12 +209,13 @@ async fn another_group_finds_nothing_and_the_right_one_finds_all() {
 
     let insider = scene.cookie("on-call", "finance").await;
     for route in &scene.private {
-        let is_late_edit = route.0.ends_with("edit") && route.2.is_some();
-        assert_eq!(
-            scene.send(route, &insider).await.status(),
-            if is_late_edit { 409 } else { 200 },
-            "{route:?}"
-        );
+        let status = match route {
+            ("/requests/{id}/edit", _, Some(_)) => 409,
+            // The request has no lasting answer, and the call had no approval.
+            ("/requests/{id}/revocation" | "/calls/{id}/ballots" | "/calls/{id}/votes", ..) => 422,
+            _ => 200,
+        };
+        assert_eq!(scene.send(route, &insider).await.status(), status, "{route:?}");
     }
 }
 

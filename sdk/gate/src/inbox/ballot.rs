@@ -76,38 +76,51 @@ impl ApproverSession {
         answer: Option<Assertion>,
     ) -> Result<Vec<Result<Request>>> {
         let tree = VoteTree::new(self.draft(ballot).await?);
-        let proof = match answer {
-            Some(answer) => Proof::Passkey(answer),
-            None => {
-                let key = self.gate.store.keys.signer(&[Role::Record], self.active.authority())?;
-                Proof::Attested(Attestation::new(key, tree.ballot()))
-            }
-        };
+        let proof = self.proof(&tree, answer)?;
         let cast = |signed| self.gate.vote(CastVote { reason: ballot.reason.clone(), signed });
         Ok(futures::future::join_all(tree.signed(&proof).into_iter().map(cast)).await)
     }
 
+    /// Whether only a passkey can prove this person's vote on a request.
+    pub fn needs_own_key(&self, request: &Request) -> bool {
+        let all = request.rule().requirements();
+        all.iter().filter(|it| self.fits(request, it)).all(|it| it.own_key)
+    }
+
     async fn draft(&self, ballot: &Ballot) -> Result<Vec<Vote>> {
         let Ballot { requests, verdict, reason, signer, standing, time } = ballot;
-        let (name, now) = (&self.approver.name, self.now());
         if !(1..=Vote::MAX_BALLOT).contains(&requests.len()) {
             return Err(InputError::BallotSize.into());
         }
+        self.check_ballot(reason, *signer, *time)?;
+        let draft = |request: &Request| {
+            let standing = standing.map(|lasts| request.choose_standing(lasts)).transpose()?;
+            let vote = request.draft(&self.approver.name, *signer, *verdict, reason, *time)?;
+            Ok(Vote { standing, ..vote })
+        };
+        self.map_requests(requests, draft).await
+    }
+
+    /// A passkey's answer, or else the inbox's attestation.
+    pub(super) fn proof(&self, tree: &VoteTree, answer: Option<Assertion>) -> Result<Proof> {
+        if let Some(answer) = answer {
+            return Ok(Proof::Passkey(answer));
+        }
+        let key = self.gate.store.keys.signer(&[Role::Record], self.active.authority())?;
+        Ok(Proof::Attested(Attestation::new(key, tree.ballot())))
+    }
+
+    pub(super) fn check_ballot(&self, reason: &str, signer: KeyId, time: Time) -> Result<()> {
+        let (name, now) = (&self.approver.name, self.now());
         if reason.len() > Vote::MAX_REASON {
             return Err(InputError::LongReason.into());
         }
-        if now.since(*time).max(time.since(now)) > SIGNING_TIME {
+        if now.since(time).max(time.since(now)) > SIGNING_TIME {
             return Err(InputError::StaleBallot.into());
         }
-        if !self.signers().iter().any(|own| own.id() == *signer) {
+        if !self.signers().iter().any(|own| own.id() == signer) {
             return Err(VoteError::BadProof(name.clone()).into());
         }
-        let mut votes = Vec::new();
-        for &id in requests {
-            let request = self.request(id).await?;
-            let standing = standing.map(|lasts| request.choose_standing(lasts)).transpose()?;
-            votes.push(Vote { standing, ..request.draft(name, *signer, *verdict, reason, *time)? });
-        }
-        Ok(votes)
+        Ok(())
     }
 }

@@ -1,10 +1,26 @@
 //! The calls that an approver may look into, and saying what became of an unknown one.
 
-use permitslip_core::{CallId, CallStatus, Record, Request, RequestId, VoteError};
+use permitslip_core::{
+    Assertion, CallId, CallStatus, CastVote, Digest, Finding, KeyId, Record, Request, RequestId,
+    StepError, Time, Vote, VoteError, VoteTree,
+};
+use serde::{Deserialize, Serialize};
 
 use super::ApproverSession;
 use crate::error::{Error, Result};
 use crate::query::CallView;
+
+/// One person's word that an approved call, whose outcome is unknown, did nothing.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct NotDoneBallot {
+    /// How the person knows.
+    pub reason: String,
+    /// The credential that proves it: one of [`ApproverSession::signers`].
+    pub signer: KeyId,
+    /// When the person voted.
+    pub time: Time,
+}
 
 impl ApproverSession {
     /// One call: if it had a request, of this person's groups; else of a tool that they approve for.
@@ -52,6 +68,40 @@ impl ApproverSession {
     pub async fn resolve(&self, id: CallId, happened: bool, reason: &str) -> Result<()> {
         self.may_resolve(&self.call(id).await?)?;
         self.gate.resolve(id, happened, &self.approver.name, reason).await
+    }
+
+    /// The votes so far that a call did nothing, if saying so takes votes.
+    pub async fn finding(&self, call: &CallView) -> Result<Option<Finding>> {
+        self.gate.records().finding(call.id).await
+    }
+
+    /// What a passkey signs to say that a call did nothing.
+    pub async fn not_done_challenge(&self, id: CallId, ballot: &NotDoneBallot) -> Result<Digest> {
+        Ok(Vote::challenge(self.draft_not_done(id, ballot).await?.ballot()))
+    }
+
+    /// Votes that a call did nothing, with a passkey's answer or else with the inbox's attestation.
+    pub async fn vote_not_done(
+        &self,
+        id: CallId,
+        ballot: &NotDoneBallot,
+        answer: Option<Assertion>,
+    ) -> Result<()> {
+        let tree = self.draft_not_done(id, ballot).await?;
+        for signed in tree.signed(&self.proof(&tree, answer)?) {
+            self.gate.vote_not_done(CastVote { reason: ballot.reason.clone(), signed }).await?;
+        }
+        Ok(())
+    }
+
+    async fn draft_not_done(&self, id: CallId, ballot: &NotDoneBallot) -> Result<VoteTree> {
+        let NotDoneBallot { reason, signer, time } = ballot;
+        let (call, name) = (self.call(id).await?, &self.approver.name);
+        self.check_ballot(reason, *signer, *time)?;
+        let finding = self.finding(&call).await?.ok_or(StepError::NoRequest)?;
+        finding.counter(self.active.authority()).admits(name)?;
+        let shown = call.decision().and_then(Record::plaintext).ok_or(StepError::Erased(id))?;
+        Ok(VoteTree::new(vec![finding.draft(name, *signer, (shown.salt, reason), *time)]))
     }
 
     pub(super) async fn call_if_seen(&self, id: CallId) -> Result<Option<CallView>> {

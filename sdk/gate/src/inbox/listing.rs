@@ -49,10 +49,28 @@ pub struct Page {
 impl ApproverSession {
     /// Up to `limit` requests.
     pub async fn list(&self, filter: &Filter, limit: usize) -> Result<Page> {
-        let mut page = Page::default();
+        let mut requests = Vec::new();
+        let take = |request: &Request| {
+            if requests.len() == limit {
+                return false;
+            }
+            requests.push(request.clone());
+            true
+        };
+        let next = self.scan(filter, take).await?;
+        Ok(Page { requests, next })
+    }
+
+    /// Offers the list's requests to `take` until it refuses one. Gives the `after` from which to
+    /// go on, unless the list has ended.
+    pub(super) async fn scan(
+        &self,
+        filter: &Filter,
+        mut take: impl FnMut(&Request) -> bool,
+    ) -> Result<Option<RequestId>> {
         // No name holds a NUL, and PostgreSQL would refuse to look for one.
         if filter.tool.contains('\0') || filter.agent.contains('\0') {
-            return Ok(page);
+            return Ok(None);
         }
         let mut last = match filter.after {
             Some(after) => Some(self.request(after).await?),
@@ -78,20 +96,19 @@ impl ApproverSession {
             let is_last = batch.len() < BATCH;
             for request in batch.into_iter().map(|it| it.seen_at(now)) {
                 let wanted = self.is_wanted(&request, filter.list, &words);
-                if scanned == MAX_SCAN || (wanted && page.requests.len() == limit) {
-                    return Ok(Page { next: last.map(|it| it.id), ..page });
+                if scanned == MAX_SCAN || (wanted && !take(&request)) {
+                    return Ok(last.map(|it| it.id));
                 }
-                page.requests.extend(wanted.then(|| request.clone()));
                 last = Some(request);
                 scanned += 1;
             }
             if is_last {
-                return Ok(page);
+                return Ok(None);
             }
         }
     }
 
-    fn is_wanted(&self, request: &Request, list: RequestList, words: &str) -> bool {
+    pub(super) fn is_wanted(&self, request: &Request, list: RequestList, words: &str) -> bool {
         let is_listed = match list {
             RequestList::Mine => self.may_vote(request).is_ok() && !self.has_approved(request),
             RequestList::Waiting => request.closed().is_none(),

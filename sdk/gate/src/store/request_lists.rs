@@ -3,11 +3,11 @@
 
 use std::collections::BTreeMap;
 
-use permitslip_core::{Args, Closed, Request, Time, folded};
+use permitslip_core::{Args, Closed, Request, RequestId, Time, folded};
 
 use super::Db;
 use super::calls::args_hash;
-use super::db::Sql;
+use super::db::{Cell, Sql};
 use super::requests::{IS_OPEN, load};
 use crate::error::Result;
 
@@ -86,5 +86,12 @@ pub(crate) async fn with_args(
     let sql = "SELECT id, call_id FROM requests WHERE args_hash = $1 AND entry < $2 ORDER BY entry DESC LIMIT $3";
     let query = Sql::new(sql).bind(args_hash(tool, args)).bind(before).bind(BATCH as i64);
     let rows = query.all(db.conn).await?;
+    load(db, &rows).await
+}
+
+/// Those of these requests that exist, in any order.
+pub(crate) async fn by_ids(db: Db<'_>, ids: &[RequestId]) -> Result<Vec<Request>> {
+    let query = Sql::new("SELECT id, call_id FROM requests WHERE id IN");
+    let rows = query.list(ids.iter().map(|id| Cell::text(id.to_string()))).all(db.conn).await?;
     load(db, &rows).await
 }
