@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
 use permitslip_core::{Choice, RequestId};
-use permitslip_gate::{Gate, Request};
+use permitslip_gate::{Error, Gate, Request};
 use serde::Serialize;
 use serde_json::json;
 
@@ -30,8 +30,11 @@ impl LastRejection {
         if request.closed().is_some() {
             return Ok(None);
         }
-        let Some(rejected) = gate.records().last_rejection(request).await? else {
-            return Ok(None);
+        let rejected = match gate.records().last_rejection(request).await {
+            Ok(Some(rejected)) => rejected,
+            // One who votes by signal holds no key that opens a session's memory.
+            Ok(None) | Err(Error::NoKey(_)) => return Ok(None),
+            Err(error) => return Err(error.into()),
         };
         let call = gate.records().call(rejected.decision.subject.call).await?;
         let vote = rejected.votes().iter().find(|it| it.vote.verdict == Choice::Reject);
@@ -65,13 +68,18 @@ impl TakeBack {
     pub async fn run(self, out: Output) -> Result<ExitCode> {
         let gate = project::gate().await?;
         let shown_call = ShownCall::find(&gate, &self.id).await?;
-        let (request, key) = (shown_call.asked()?, self.key.read()?);
+        let request = shown_call.asked()?;
         let id = short(request.id);
         ensure!(
             request.rejected_until().is_some_and(|until| gate.now() < until),
             "request {id} has no rejection that still holds"
         );
-        gate.revoke(request.id, &voter(shown_call.active.authority(), &key)?.name).await?;
+        let actor = match request.is_for(gate.now(), |_| true) {
+            true => voter(shown_call.active.authority(), &self.key.read()?)?.name.clone(),
+            // Only the user could vote, and a user has no key here.
+            false => project::actor()?,
+        };
+        gate.revoke(request.id, &actor).await?;
         if out.json {
             out.value(&json!({ "taken_back": request.id }))?;
         } else {

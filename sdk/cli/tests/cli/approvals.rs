@@ -108,7 +108,7 @@ fn only_an_applications_key_passes_on_the_users_confirmation() {
     let application = site.gate.application(&key);
     let request = site.runtime.block_on(application.request(waiting.id.parse().unwrap())).unwrap();
     let user = Voter::User("customer-7".into());
-    let vote = ApplicationVote::new(request.id, request.digest(), user, Choice::Approve);
+    let vote = ApplicationVote::new(request.id, request.digest(), user.clone(), Choice::Approve);
     site.runtime.block_on(site.gate.application(&own).vote(&vote)).unwrap_err();
     site.runtime.block_on(application.vote(&vote)).unwrap();
     site.resume(&waiting).unwrap();
@@ -116,6 +116,15 @@ fn only_an_applications_key_passes_on_the_users_confirmation() {
         &site.run(&["show", &waiting.id]).ok(),
         &["by (the user), on an application's word"],
     );
+
+    let mail = || site.ask_as(clerk(), "send_mail", r#"{"to":"everybody"}"#);
+    let id = wait(&site, mail()).id;
+    let request = site.runtime.block_on(application.request(id.parse().unwrap())).unwrap();
+    let vote = ApplicationVote::new(request.id, request.digest(), user, Choice::Reject);
+    site.runtime.block_on(application.vote(&vote)).unwrap();
+    assert_ne!(site.call(mail()).unwrap_err(), "escalated");
+    site.run(&["take-back", &id, "--key", "none.key"]).ok();
+    assert_eq!(site.call(mail()).unwrap_err(), "escalated");
 }
 
 #[test]
@@ -192,7 +201,7 @@ fn a_rejection_holds_and_is_shown_until_one_who_could_vote_takes_it_back() {
 #[test]
 fn an_edit_changes_only_what_is_editable_and_then_needs_approval() {
     let site = office();
-    let waiting = wait(&site, payment(&site, "acme", 1500, "7"));
+    let mut waiting = wait(&site, payment(&site, "acme", 1500, "7"));
     let edit = |change| site.run(&["edit", &waiting.id, "--set", change]);
     assert_has(&edit("invoice=8").failed(1), &["only `dollars`"]);
     assert_has(&edit("dolars=1").failed(1), &["no argument `dolars`"]);
@@ -204,8 +213,9 @@ fn an_edit_changes_only_what_is_editable_and_then_needs_approval() {
     let args = r#"{"dollars":900,"invoice":"7","vendor":"acme"}"#;
     let id = pending["requests"][0]["id"].as_str().unwrap();
     let edited = site.feed(&["edit", id, "--args", "-", "--json"], args).json();
-    site.run(&["approve", edited["id"].as_str().unwrap(), "--yes"]).ok();
-    assert_eq!(site.call(waiting.ask).unwrap(), args);
+    waiting.id = edited["id"].as_str().unwrap().into();
+    site.run(&["approve", &waiting.id, "--yes"]).ok();
+    assert_eq!(site.resume(&waiting).unwrap(), args);
 }
 
 #[test]
