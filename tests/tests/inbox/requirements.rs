@@ -1,6 +1,6 @@
 //! What a call requires of several people: to run, and to be resolved as not done.
 
-use permitslip_core::{AttemptResult, CallStatus, Caller, Choice, Run};
+use permitslip_core::{AttemptResult, CallStatus, Caller, Choice, Door, Run};
 use permitslip_gate::{ApplicationVote, AuthorizeInput, Authorized, Voter};
 use serde_json::json;
 
@@ -72,7 +72,7 @@ async fn saying_that_an_approved_call_did_nothing_takes_the_signatures_that_appr
             Run { namespace: "default".into(), workflow_id: "payout".into(), run_id: "1".into() };
         let args = r#"{"cents": 50000, "vendor": "mill"}"#;
         let input = AuthorizeInput::new(run, "1", "pay", args, Caller::agent("payer"));
-        gate.authorize(input, &Known(json!({}))).await.unwrap()
+        gate.authorize(input.through(Door::Http), &Known(json!({}))).await.unwrap()
     };
     let request = office.waiting(authorize().await).await;
     let lead = office.approver(&browser, "lead", "finance").await;
