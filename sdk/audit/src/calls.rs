@@ -5,14 +5,17 @@ use std::io::{Read, Seek, Write};
 
 use permitslip_core::{
     ApprovalRule, AttemptStatus, Authority, Body, CallId, Caller, Choice, Closed, Decided, Fault,
-    Finding, Grant, Passport, RecordedVote, Refusal, RequestId, SignedVote, Status, Subject,
-    VoteCounter, VoteError,
+    Finding, Grant, Passport, RecordedVote, Refusal, RequestId, Status, Subject, VoteCounter,
+    VoteError,
 };
 
 use crate::counters::Increment;
+use crate::findings::Findings;
+use crate::rejections::Rejections;
 use crate::replay::Replay;
-use crate::requests::{Request, Shown, Standings};
+use crate::requests::{Request, Shown};
 use crate::scratch::Scratch;
+use crate::standings::Standings;
 
 #[derive(Default)]
 pub(crate) struct Calls {
@@ -21,10 +24,10 @@ pub(crate) struct Calls {
     pub repeated: u64,
     /// None in the proof of one call, which holds no other call's request.
     standings: Option<Standings>,
-    /// For each approved call that has not said what it did, the votes that it did nothing.
-    findings: HashMap<CallId, Finding>,
+    findings: Findings,
     /// Whether an engine after the first has decided.
-    asks_votes: bool,
+    is_upgraded: bool,
+    rejections: Rejections,
 }
 
 /// A call that may still get a permit.
@@ -64,34 +67,16 @@ impl Calls {
         if let Body::Vote(signed) = &entry.body
             && signed.vote.request == Finding::id(id)
         {
-            return self.count_finding(signed, entry.index, authority);
+            // The proof of one call lacks the rule of a standing approval.
+            let fits =
+                self.findings.count(signed, entry.index, authority)? || self.standings.is_none();
+            return if fits { Ok(()) } else { Err(Fault::NoRequest) };
         }
         let mut call = self.open.remove(&id).unwrap_or_default();
         let is_first = call.attempts == 0;
         self.repeated += u64::from(matches!(entry.body, Body::Permit(_)) && call.unreported > 0);
         let ended = call.follow(replay, authority)?;
-        if let Some(standings) = &mut self.standings {
-            match &entry.body {
-                Body::Closure { state: Closed::Approved, .. } if let Some(it) = &call.request => {
-                    standings.start(it, entry.time);
-                }
-                Body::Closure { request, .. } | Body::Revocation { request, .. } => {
-                    standings.end(*request)
-                }
-                Body::Permit(Grant { approval: Some(it), decision, .. })
-                    if it.standing.is_some() =>
-                {
-                    standings.check_use(
-                        it,
-                        (decision, replay.plaintext()),
-                        authority,
-                        entry.time,
-                    )?;
-                }
-                _ => {}
-            }
-        }
-        self.follow_finding(id, &call, replay, authority)?;
+        self.follow_lasting(id, call.request.as_deref(), replay, authority)?;
         if is_first && (ended || call.attempts > 0) {
             Increment::of_call(id, !ended).record(entry.index, scratch);
         }
@@ -102,66 +87,32 @@ impl Calls {
         Ok(())
     }
 
-    fn count_finding(
-        &mut self,
-        signed: &SignedVote,
-        index: u64,
-        authority: &Authority,
-    ) -> Result<(), Fault> {
-        let Some(finding) = self.findings.get_mut(&signed.vote.subject.call) else {
-            // The proof of one call lacks the rule of a standing approval.
-            return if self.standings.is_none() { Ok(()) } else { Err(Fault::NoRequest) };
-        };
-        finding.counter(authority).verify(signed, index)?;
-        if finding.votes.iter().any(|it| it.vote == signed.vote) {
-            return Err(VoteError::Void.into());
-        }
-        finding.votes.push(RecordedVote { index, signed: signed.clone(), widened: true });
-        Ok(())
-    }
-
-    /// Resolving an approved call as not done takes what approving it took. Engine 1 asked for no votes.
-    fn follow_finding(
+    /// Follows the answers that outlast a request. `request` is the call's latest.
+    fn follow_lasting(
         &mut self,
         id: CallId,
-        call: &OpenCall,
+        request: Option<&Request>,
         replay: &Replay,
         authority: &Authority,
     ) -> Result<(), Fault> {
-        match &replay.entry.body {
-            Body::Permit(Grant { approval, decision, .. }) => {
-                let request = approval.as_ref().and_then(|it| match it.standing {
-                    Some(_) => self.standings.as_ref()?.request(it.request),
-                    None => call.request.as_deref(),
-                });
-                let nobody = Caller::agent("");
-                let caller = replay.plaintext().map_or(&nobody, |it| it.decided_caller());
-                self.findings.remove(&id);
-                let finding =
-                    request.and_then(|it| Finding::new(&decision.subject, caller, &it.rule));
-                self.findings.extend(finding.map(|it| (id, it)));
-            }
-            Body::Resolution { fate, .. } => {
-                let finding = self
-                    .findings
-                    .remove(&id)
-                    .filter(|_| *fate != AttemptStatus::Done && self.asks_votes);
-                if let Some(finding) = finding.filter(|it| !it.missing(authority).is_empty()) {
-                    let counter = finding.counter(authority);
-                    let valid = counter.approvals(&finding.votes).len();
-                    return Err(Fault::TooFewVotes { valid, quorum: counter.rule.people() });
-                }
-            }
-            Body::Outcome {
-                fate: AttemptStatus::Done | AttemptStatus::Failed | AttemptStatus::HandedOver,
-                ..
-            } => {
-                self.findings.remove(&id);
-            }
-            _ => {}
+        let body = &replay.entry.body;
+        if let Some(standings) = &mut self.standings {
+            standings.follow(replay, request, authority)?;
         }
-        self.asks_votes |= replay.entry.body.decision().is_some_and(|it| it.engine > 1);
-        Ok(())
+        if let Body::Permit(grant) = body {
+            let approved = grant.approval.as_ref().and_then(|it| match it.standing {
+                Some(_) => self.standings.as_ref()?.request(it.request),
+                None => request,
+            });
+            self.findings.start(id, replay, approved.map(|it| &it.rule));
+        }
+        // Under engine 1 no rejection held, and resolving took no votes.
+        self.is_upgraded |= body.decision().is_some_and(|it| it.engine > 1);
+        if self.is_upgraded {
+            self.rejections.follow(replay, request)?;
+        }
+        let ended = self.findings.end(id, body, authority);
+        if self.is_upgraded { ended } else { Ok(()) }
     }
 }
 

@@ -26,13 +26,16 @@ mod calls;
 mod counters;
 mod documents;
 mod engine;
+mod findings;
 mod passports;
+mod rejections;
 mod replay;
 mod report;
 mod requests;
 mod reservations;
 mod scratch;
 mod sessions;
+mod standings;
 
 pub use auditor::{AuditError, Auditor, Trust};
 pub use bundle::{Header, Line, verify};

@@ -1,10 +1,8 @@
-//! A request for approval, and the standing approvals that later permits rest on.
-
-use std::collections::{HashMap, HashSet};
+//! A request for approval, as far as later entries are held to it.
 
 use permitslip_core::{
-    Approval, ApprovalRule, Authority, CallId, Caller, Closed, Decided, DecisionPlaintext, Digest,
-    Fault, LocalTime, Reason, RecordedVote, RequestId, StandingScope, Subject, Time, VoteCounter,
+    Approval, ApprovalRule, Args, Authority, Caller, Closed, Decided, DecisionPlaintext, Digest,
+    LocalTime, Reason, RecordedVote, RequestId, StandingScope, Subject, Time, VoteCounter,
 };
 
 #[derive(Clone)]
@@ -30,18 +28,18 @@ pub(crate) struct Shown {
     /// None for the first engine, which showed one.
     pub reasons: Option<Vec<Reason>>,
     pub since: LocalTime,
-    scope: Option<(Digest, StandingScope)>,
+    pub scope: Option<(Digest, StandingScope)>,
+    /// What a rejection holds for: the call as it was asked, and as it was edited.
+    pub calls: [Digest; 2],
 }
-
-/// The approved requests that somebody chose a standing approval of, with the calls that used it.
-#[derive(Default)]
-pub(crate) struct Standings(HashMap<RequestId, (Request, HashSet<CallId>)>);
 
 impl Shown {
     pub(crate) fn of(decided: &Decided, shown: &DecisionPlaintext, now: Time) -> Self {
         Self {
             reasons: (decided.engine > 1).then(|| shown.context.reasons.clone()),
             since: shown.context.asked.unwrap_or(shown.local_time(now)),
+            calls: [shown.asked.as_ref().unwrap_or(&shown.args), shown.decided_args()]
+                .map(|args| sameness(decided, shown, args)),
             scope: shown.scope(decided).map(|(key, scope)| (key, scope.clone())),
         }
     }
@@ -71,57 +69,8 @@ impl Request {
     }
 }
 
-impl Standings {
-    /// Takes in a request that has just been approved.
-    pub(crate) fn start(&mut self, request: &Request, now: Time) {
-        if request.votes.iter().any(|it| it.vote.standing.is_some()) {
-            let may_last = |it: &Request| {
-                let both = it.closed.zip(it.rule.standing.as_ref());
-                both.is_some_and(|((_, at), offer)| now < at + offer.up_to)
-            };
-            if self.0.len().is_power_of_two() {
-                self.0.retain(|_, (it, _)| may_last(it));
-            }
-            self.0.entry(request.id).or_insert_with(|| (request.clone(), HashSet::new()));
-        }
-    }
-
-    pub(crate) fn request(&self, id: RequestId) -> Option<&Request> {
-        self.0.get(&id).map(|(request, _)| request)
-    }
-
-    pub(crate) fn end(&mut self, request: RequestId) {
-        self.0.remove(&request);
-    }
-
-    /// Checks a permit that rests on another call's request, and counts its call.
-    pub(crate) fn check_use(
-        &mut self,
-        approval: &Approval,
-        (decided, shown): (&Decided, Option<&DecisionPlaintext>),
-        authority: &Authority,
-        now: Time,
-    ) -> Result<(), Fault> {
-        const ENDED: Fault = Fault::Forbidden("its standing approval was not in force");
-        let (request, calls) = self.0.get_mut(&approval.request).ok_or(ENDED)?;
-        let counter = request.vote_counter(authority, now);
-        let (_, lasts) =
-            counter.standing(&request.named(approval), request.input_hash).ok_or(ENDED)?;
-        request.closed.filter(|(_, at)| now < *at + lasts).ok_or(ENDED)?;
-        let is_covered = |(first, later): (&Shown, &DecisionPlaintext)| {
-            let both = first.scope.as_ref().zip(later.scope(decided));
-            both.is_some_and(|((key, scope), later)| *key == later.0 && scope.covers(later.1))
-        };
-        if approval.standing != Some(request.subject.call)
-            || decided.subject.policy_version != request.subject.policy_version
-            || !request.shown.as_ref().zip(shown).is_none_or(is_covered)
-        {
-            return Err(Fault::Forbidden("the call lay outside its standing approval's scope"));
-        }
-        calls.insert(decided.subject.call);
-        match &request.rule.standing {
-            Some(offer) if calls.len() <= offer.calls as usize => Ok(()),
-            _ => Err(Fault::Forbidden("its standing approval was used up")),
-        }
-    }
+/// The same for all calls of one session with this tool and these arguments.
+pub(crate) fn sameness(decided: &Decided, shown: &DecisionPlaintext, args: &Args) -> Digest {
+    let [session, args] = [shown.session_or_run(decided).0, args.digest()].map(|it| it.to_string());
+    Digest::of_fields("permitslip/rejected/1", &[&session, &decided.subject.tool, &args])
 }

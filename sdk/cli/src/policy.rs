@@ -15,6 +15,7 @@ use crate::screen::{count, short, table};
 use crate::{ladder, prompt};
 
 #[derive(clap::Subcommand)]
+#[expect(clippy::large_enum_variant, reason = "a process has one")]
 pub enum Command {
     /// Make a policy file the active one, on every worker
     ///

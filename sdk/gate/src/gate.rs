@@ -20,7 +20,6 @@ use crate::outbox::delivery::{self, NoticeSender};
 use crate::outbox::routing::{self, Route};
 use crate::outbox::{self, OutboxSender};
 use crate::query::Records;
-use crate::requests::application::Application;
 use crate::requests::{self, amend, timekeeper, workflow};
 use crate::store::{Store, hourly_counts};
 
@@ -28,6 +27,7 @@ use crate::store::{Store, hourly_counts};
 #[derive(Clone)]
 pub struct Gate {
     pub(crate) store: Arc<Store>,
+    pub(crate) inbox: Arc<str>,
 }
 
 /// Calls.
@@ -59,7 +59,7 @@ impl Gate {
     where
         A: DeserializeOwned + Send + 'static,
     {
-        authorize::run(&self.store, input, facts, waiter).await
+        authorize::run(&self.store, |request| self.link(request), input, facts, waiter).await
     }
 
     /// Records an attempt's result, however late it comes, and gives the call's outcome.
@@ -103,7 +103,7 @@ impl Gate {
     /// Records an approver's vote that an approved call did nothing, and gives what is still missing.
     /// With the last vote the call is resolved. [`Records::finding`] drafts such votes.
     pub async fn vote_not_done(&self, vote: CastVote) -> Result<Vec<Requirement>> {
-        requests::finding::vote(&self.store, vote).await
+        crate::calls::finding::vote(&self.store, vote).await
     }
 
     /// Verifies a permit and uses it up, so that of all executors that are shown it, one acts.
@@ -161,9 +161,15 @@ impl Gate {
         requests::revoke(&self.store, request, actor).await
     }
 
-    /// Lets the application that has this key read its agents' requests, and pass on people's votes.
-    pub fn application(&self, secret: &str) -> Application {
-        Application::new(self.clone(), secret)
+    /// A request's page in the inbox, whose address is [`Setup::inbox`](crate::Setup::inbox).
+    pub fn link(&self, request: RequestId) -> String {
+        format!("{}/requests/{request}", self.inbox)
+    }
+
+    /// The same gate, with links that lead to the inbox at this address.
+    #[must_use]
+    pub fn with_inbox(self, address: &str) -> Self {
+        Self { inbox: address.trim().trim_end_matches('/').into(), ..self }
     }
 
     /// Takes in what a request's workflow saw, and says what it does next.

@@ -25,6 +25,7 @@
 //! ```
 
 mod admin;
+mod application;
 pub mod author;
 mod calendar;
 mod calls;
@@ -48,6 +49,8 @@ pub mod temporal;
 pub use admin::Admin;
 pub use admin::apply::Plan;
 pub use admin::erasure::{Erase, Erased};
+pub use application::view::{CallSummary, RequestView, RequirementView, StandingView};
+pub use application::{Application, ApplicationVote, Voter};
 pub use calls::{
     AuthorizeInput, Authorized, Facts, FactsError, GivenFacts, Hook, NoFacts, Permit, Wait, Waiter,
 };
@@ -69,7 +72,6 @@ pub use query::listing::{Filter, Listed};
 pub use query::policy_history::{EarlierPolicy, PolicyVersion};
 pub use query::trace::{Source, Trace};
 pub use query::{CallView, Found, Records};
-pub use requests::application::{Application, ApplicationVote, Voter};
 pub use setup::Setup;
 pub use store::anchors::Anchored;
 pub use store::facts_failures::FactsFailure;

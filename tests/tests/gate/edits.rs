@@ -13,10 +13,10 @@ tiers = [{ when = "cents > 500", quorum = 2 }, { when = "cents > 800", group = "
 "#;
 
 on_both_stores! {
-    async fn the_highest_tier_that_holds_gives_the_rule(harness: policy_with(TIERS)) {
-        for (cents, group, quorum) in [(500, "finance", 1), (501, "finance", 2), (801, "ops", 2)] {
+    async fn every_tier_that_holds_must_be_met(harness: policy_with(TIERS)) {
+        for (cents, groups, people) in [(500, 1, 1), (501, 1, 2), (801, 2, 4)] {
             let request = harness.read(harness.request(&pay(cents, cents.into())).await).await;
-            assert_eq!((request.rule().group.as_deref(), request.rule().quorum), (Some(group), quorum));
+            assert_eq!((request.rule().requirements().len(), request.rule().people()), (groups, people));
             assert_eq!(request.sentence(), format!(r#"Pay ${}.{:02} for "customer""#, cents / 100, cents % 100));
         }
     }
@@ -41,7 +41,8 @@ on_both_stores! {
 
     async fn an_edit_upwards_takes_the_stricter_rule(harness: policy_with(TIERS)) {
         let new = harness.gate.amend(harness.request(&pay(1, 60)).await, r#"{"cents": 850}"#, "lead").await.unwrap();
-        assert_eq!((new.rule().group.as_deref(), new.rule().quorum), (Some("ops"), 2));
+        let needs: Vec<_> = new.rule().seats().iter().map(ToString::to_string).collect();
+        assert_eq!(needs, ["2 approvals from the group finance", "2 approvals from the group ops"]);
         let back = harness.gate.amend(new.id, r#"{"cents": 60}"#, "on-call").await.unwrap();
         assert_eq!(back.rule(), new.rule());
     }

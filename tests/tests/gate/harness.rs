@@ -259,6 +259,13 @@ impl Harness {
         self.gate.vote(self.cast(request, name, &key(name), Choice::Approve, "").await).await
     }
 
+    pub async fn reject(&self, request: RequestId, name: &str, reason: &str) {
+        self.gate
+            .vote(self.cast(request, name, &key(name), Choice::Reject, reason).await)
+            .await
+            .unwrap();
+    }
+
     pub async fn token(&self, request: RequestId) -> String {
         match self.advance(request, Event::Timer).await {
             Advanced::Approved(token) => token,

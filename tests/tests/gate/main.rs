@@ -28,6 +28,7 @@ macro_rules! on_both_stores {
     )*};
 }
 
+mod application;
 mod approvals;
 mod attempts;
 mod audit;
@@ -51,11 +52,14 @@ mod passports;
 mod promises;
 mod quotas;
 mod recount;
+mod rejections;
 mod relay;
 mod released;
+mod requirements;
 mod rotation;
 mod round_trips;
 mod sessions;
+mod standing;
 mod store;
 mod tampering;
 mod upgrade;

@@ -172,7 +172,7 @@ impl World<'_> {
         match self
             .harness
             .gate
-            .vote(self.harness.cast(request, "lead", &key("lead"), choice, "").await)
+            .vote(self.harness.cast(request, "clerk", &key("clerk"), choice, "").await)
             .await
         {
             Ok(request) if before.is_none() && choice == Choice::Approve => {

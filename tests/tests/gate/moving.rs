@@ -13,6 +13,8 @@ async fn every_row_of_every_table_arrives() {
     harness.start(&ticket(99, 1, 99)).await;
     harness.sql("INSERT INTO sequences VALUES ('hash', 1)").await;
     harness.sql("INSERT INTO memory VALUES ('hash', 1, 2, 'tag', 'call', 'topic')").await;
+    harness.sql("INSERT INTO standing_approvals VALUES ('request', 'call', 'scope', 1)").await;
+    harness.sql("INSERT INTO standing_calls VALUES ('request', 'call', 1)").await;
     harness.sql("INSERT INTO said VALUES ('session', 1, 'text', 'tag', 'call')").await;
     harness.sql("INSERT INTO destinations VALUES ('notice:ops', 1, 2, 3)").await;
     harness.gate.authorize(ticket(98, 1, 98), &crate::harness::Known(None)).await.unwrap_err();

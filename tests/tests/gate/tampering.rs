@@ -237,8 +237,11 @@ async fn no_change_forges_authority_or_a_page_and_the_audit_finds_what_forgettin
     assert!(runs(&copy.gate, call("new", "pay", 10)).await);
     let mut empty = tables(&copy.setup.store).await;
     empty.retain(|_, rows| rows.is_empty());
-    // The tests of sessions change these.
-    assert_eq!(empty.into_keys().collect::<Vec<_>>(), ["memory", "said"]);
+    // The tests of sessions and of standing approvals change these.
+    assert_eq!(
+        empty.into_keys().collect::<Vec<_>>(),
+        ["memory", "said", "standing_approvals", "standing_calls"]
+    );
 
     let (mut forgetting, mut renumbering) = (BTreeSet::new(), BTreeSet::new());
     let changes = changes(&original.harness.setup.store).await;

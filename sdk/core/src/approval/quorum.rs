@@ -233,7 +233,7 @@ impl VoteCounter<'_> {
             Some(_) => is_user,
             None => !is_barred && self.is_open_to(seat, |group| approver.is_in(group)),
         });
-        match (seats.is_empty(), is_barred, groups.into_iter().next()) {
+        match (seats.is_empty(), is_barred, (!groups.is_empty()).then(|| groups.join(" or "))) {
             (false, ..) => Ok(seats),
             (_, true, _) => Err(VoteError::OwnCall(name.into())),
             (.., Some(group)) => Err(VoteError::WrongGroup { approver: name.into(), group }),

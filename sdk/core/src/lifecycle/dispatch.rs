@@ -184,10 +184,8 @@ impl Deciding<'_, '_> {
         {
             return self.repeat(first);
         }
-        let progress = &self.draft.state.call;
-        let is_new = progress.request.is_none() && progress.attempts == 0;
-        if let Some(message) = self.dispatch.rejection.filter(|_| is_new) {
-            return self.deny(&Decision::by_gate(Refusal::REJECTED, message));
+        if let Some(denial) = self.rejection().filter(|_| self.draft.live_request().is_none()) {
+            return self.deny(&denial);
         }
         match (screened, self.dispatch.key_holder) {
             (Err(denial), _) => self.deny(denial),
@@ -217,6 +215,7 @@ impl Deciding<'_, '_> {
             decision.approval.as_ref().and_then(|_| screened.summary(&self.context.usage));
         let recorded = self.recorded(&decision);
         let approval = match &decision.approval {
+            None if let Some(denial) = self.rejection() => return self.deny(&denial),
             None => {
                 self.draft.close(Closed::Void, "the call no longer needs approval");
                 None
@@ -286,7 +285,15 @@ impl Deciding<'_, '_> {
         let Snapshot { authority, now, call, .. } = *self.draft.world;
         let mut others =
             self.dispatch.standing.iter().filter(|it| it.decision.subject.call != call);
-        others.find_map(|it| it.stands_for(recorded, authority, now))
+        others
+            .find_map(|it| it.stands_for(recorded, authority, now))
+            .filter(|_| self.rejection().is_none())
+    }
+
+    /// The refusal of a call that is the same as a rejected one. Only votes of its own outweigh that.
+    fn rejection(&self) -> Option<Decision> {
+        let message = self.dispatch.rejection.filter(|_| self.draft.state.call.attempts == 0)?;
+        Some(Decision::by_gate(Refusal::REJECTED, message))
     }
 
     fn permit(

@@ -96,14 +96,16 @@ impl Request {
 }
 
 /// Anybody who can write to the ledger ends a standing approval. Taking a rejection back lets people
-/// be asked again, so that takes one who could have voted.
+/// be asked again, so that takes one who could have voted, unless only the user could.
 pub(super) fn revoke(draft: &mut Draft<'_>, actor: &str) -> Result<(), StepError> {
     let (authority, now) = (draft.world.authority, draft.world.now);
     let request = draft.state.request.as_ref().ok_or(StepError::NoRequest)?;
     if request.revoked_by.is_some() {
         return Ok(());
     } else if request.rejected_until().is_some() {
-        request.counter(authority, now)?.admits(actor)?;
+        if request.is_for(now, |_| true) {
+            request.counter(authority, now)?.admits(actor)?;
+        }
     } else if request.closed().is_none()
         || request.votes().iter().all(|it| it.vote.standing.is_none())
     {

@@ -72,7 +72,8 @@ impl ApprovalRule {
         all.map(|widen| asked + widen.after).max()
     }
 
-    /// The rule that asks all that both do. One group's requirements merge to the highest quorum.
+    /// The rule that asks all that both do. One group's requirements merge to the highest quorum,
+    /// and if any approver must sign with their own key, all must.
     #[must_use]
     pub fn and(&self, other: &Self) -> Self {
         let mut merged = BTreeMap::new();
@@ -82,7 +83,7 @@ impl ApprovalRule {
         }
         let mut all: Vec<Requirement> = merged.into_values().collect();
         let (of_groups, own_key) =
-            (of_groups(&all), all.iter().any(|it| it.is_for_anybody() && it.own_key));
+            (of_groups(&all), all.iter().any(|it| it.by.is_none() && it.own_key));
         all.retain(|it| !it.is_for_anybody() || it.quorum > of_groups);
         all.iter_mut().filter(|it| it.by.is_none()).for_each(|it| it.own_key |= own_key);
         let mut all = all.into_iter();

@@ -62,8 +62,12 @@ pub(super) fn find_whole<'a>(
             words.get(next).is_some_and(|word| word.start < at)
         };
         for hit in searcher.find_overlapping_iter(message) {
-            if !is_inside_word(hit.start()) && !is_inside_word(hit.end()) {
-                found.entry(message.get(hit.range()).unwrap_or_default()).or_insert(*entry);
+            let phrase = message.get(hit.range()).unwrap_or_default();
+            if !found.contains_key(phrase)
+                && !is_inside_word(hit.start())
+                && !is_inside_word(hit.end())
+            {
+                found.insert(phrase, *entry);
             }
         }
     }

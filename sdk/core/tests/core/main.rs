@@ -19,6 +19,7 @@ mod merkle;
 mod normal_forms;
 mod passkey;
 mod passport;
+mod requirements;
 mod rules;
 mod signatures;
 mod signed;

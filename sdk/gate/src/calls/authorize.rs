@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use permitslip_core::{Args, OncePerKey, StepError, screen};
+use permitslip_core::{Args, OncePerKey, RequestId, StepError, screen};
 use serde::de::DeserializeOwned;
 
 use super::dispatch::{Prepared, decide};
@@ -10,7 +10,6 @@ use super::events::DecisionEvents;
 use super::facts::typed;
 use super::{AuthorizeInput, Authorized, Facts, FactsError, Waiter, lasting, session};
 use crate::error::{Error, Result};
-use crate::gate::Gate;
 use crate::keys::LookupKey;
 use crate::logging::without_arguments;
 use crate::store::calls::{Key, Lookup};
@@ -18,7 +17,8 @@ use crate::store::reservations::Needs;
 use crate::store::{Reads, Store, facts_failures, memory};
 
 pub(crate) async fn run<A>(
-    gate: &Gate,
+    store: &Store,
+    link: impl Fn(RequestId) -> String,
     input: AuthorizeInput,
     facts: &impl Facts<A>,
     mut waiter: impl Waiter,
@@ -26,7 +26,6 @@ pub(crate) async fn run<A>(
 where
     A: DeserializeOwned + Send + 'static,
 {
-    let store = &*gate.store;
     let key = store.lookup_key().await?;
     let lookup = input.hook.is_none().then(|| Lookup::of(&input.call, input.occurrence, &key));
     let input = Arc::new(input);
@@ -49,7 +48,7 @@ where
         }
         let mut answer = decided?;
         if let Authorized::Waiting(wait) = &mut answer {
-            wait.url = wait.request().map(|request| gate.link(request));
+            wait.url = wait.request().map(&link);
         }
         events.emit(&input.call.caller.agent);
         // Facts are read again for an edit, and after a wait.

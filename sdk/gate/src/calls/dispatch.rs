@@ -295,5 +295,8 @@ async fn wait_for(
         }
         (WaitReason::Running { call }, _) => running_until(tx, call).await?,
     };
-    Ok(Wait { reason, call: loaded.id(), since: tx.size(), until })
+    let request =
+        loaded.state.request.iter().filter(|_| matches!(reason, WaitReason::Approval { .. }));
+    let reasons = request.flat_map(|it| it.reasons()).map(String::from).collect();
+    Ok(Wait { reason, url: None, reasons, call: loaded.id(), since: tx.size(), until })
 }

@@ -24,7 +24,7 @@ pub(super) async fn rejection(tx: &mut Tx, input: &AuthorizeInput) -> Result<Opt
     let Some(index) = session.rejection(tx, tool, args).await? else { return Ok(None) };
     let closure = entries::at(tx.db(), index).await?;
     let Body::Closure { call, request, .. } = closure.entry.body else { return Ok(None) };
-    let holds = LoadedCall::load(tx, call).await?.request(request)?.rejected_until().is_some();
+    let holds = LoadedCall::load(tx, call).await?.request(request)?.rejected_until() > Some(tx.now);
     let message = closure.detail.as_ref().map_or("this call was rejected before", |it| it.text());
     Ok(holds.then(|| message.into()))
 }

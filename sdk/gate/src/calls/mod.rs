@@ -7,6 +7,7 @@ pub(crate) mod authorize;
 mod dispatch;
 mod events;
 mod facts;
+pub(crate) mod finding;
 mod input;
 mod lasting;
 mod permit;

@@ -9,9 +9,8 @@ use permitslip_core::{
 use tokio::time::{Instant, sleep};
 
 use super::transition::LoadedCall;
-use super::{AuthorizeInput, session};
+use super::{AuthorizeInput, finding, session};
 use crate::error::{Error, Result};
-use crate::requests::finding;
 use crate::store::calls::{self, Key, Lookup};
 use crate::store::{Reads, Store, Tx, entries};
 

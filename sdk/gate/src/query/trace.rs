@@ -8,7 +8,7 @@ use permitslip_core::{
 };
 use serde_json::Value;
 
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::store::memory::Session;
 use crate::store::{Db, Store, entries};
 
@@ -53,7 +53,11 @@ pub(super) async fn of(
     let Some(id) = shown.session(decided).filter(|_| !failed.is_empty()) else {
         return Ok(Vec::new());
     };
-    let session = Session::new(id, store.lookup_key().await?);
+    let session = match store.lookup_key().await {
+        // A reader who holds only public keys cannot find the session's calls.
+        Err(Error::NoKey(_)) => return Ok(Vec::new()),
+        key => Session::new(id, key?),
+    };
     let (mut reader, mut traces) = (store.reader().await?, Vec::new());
     let is_masked = *shown.decided_args() != shown.args;
     for (value, trace) in failed {

@@ -1,26 +1,36 @@
 //! Requests for approval: votes, edits, and those who wait for them.
 
 pub(crate) mod amend;
-pub(crate) mod application;
-pub(crate) mod finding;
 pub(crate) mod timekeeper;
 pub(crate) mod workflow;
 
 use futures::{StreamExt, TryStreamExt, stream};
-use permitslip_core::{CastVote, Event, Request, RequestId, StepError};
+use permitslip_core::{CastVote, Event, Request, RequestId, StepError, Vote};
 
 use crate::calls::transition::LoadedCall;
-use crate::error::Result;
+use crate::error::{Error, Result};
+use crate::store::calls::Key;
 use crate::store::{Store, Tx, requests};
 
 #[tracing::instrument(skip_all, fields(request = %vote.signed.vote.request))]
 pub(crate) async fn vote(store: &Store, vote: CastVote) -> Result<Request> {
-    store.write(vote, |tx, vote| Box::pin(count(tx, vote))).await
+    let call = Key::Id(vote.signed.vote.subject.call);
+    store.write_call(call, vote, |tx, vote| Box::pin(count(tx, vote))).await
+}
+
+/// A vote names its call, whose row was read with those of the whole ballot. Only a vote that names
+/// the wrong call needs its request looked up.
+async fn call_of(tx: &mut Tx, vote: &Vote) -> Result<LoadedCall> {
+    match LoadedCall::load(tx, vote.subject.call).await {
+        Ok(loaded) if loaded.request(vote.request).is_ok() => Ok(loaded),
+        Ok(_) | Err(Error::NotFound { .. }) => LoadedCall::of_request(tx, vote.request).await,
+        Err(error) => Err(error),
+    }
 }
 
 async fn count(tx: &mut Tx, cast: &CastVote) -> Result<Request> {
     let id = cast.signed.vote.request;
-    let mut loaded = LoadedCall::of_request(tx, id).await?;
+    let mut loaded = call_of(tx, &cast.signed.vote).await?;
     let is_recorded = loaded.request(id)?.votes().iter().any(|it| it.vote == cast.signed.vote);
     match check_latest(&loaded, id) {
         Ok(()) => _ = loaded.apply(tx, Event::Vote(cast)).await?,

@@ -172,11 +172,11 @@ impl Session {
         }
     }
 
-    /// The entry that rejected this call, unless that has ceased to hold.
+    /// The entry that last rejected this call.
     pub async fn rejection(&self, tx: &mut Tx, tool: &str, args: &Args) -> Result<Option<u64>> {
         fetch(tx, self.rejection_needs(tool, args)).await?;
         let row = self.row(tx, Subject::Rejected(tool, Some(args)))?;
-        Ok(row.filter(|it| tx.now.0 < it.number).map(|it| it.entry as u64))
+        Ok(row.map(|it| it.entry as u64))
     }
 
     /// The entry that last rejected a call of this tool.
@@ -192,13 +192,11 @@ impl Session {
 
     /// Notes that the entry at `entry` rejects a request: as it was asked, and as it was edited.
     pub fn reject(&self, tx: &mut Tx, request: &Request, entry: u64) {
-        let (Some(shown), Some(until)) = (&request.shown, request.rejected_until()) else { return };
+        let Some(shown) = &request.shown else { return };
         let (subject, asked) =
             (&request.decision.subject, shown.asked.as_ref().unwrap_or(&shown.args));
-        let rows = [(Some(asked), until), (Some(shown.decided_args()), until), (None, tx.now)];
-        let row = |(args, number): (_, Time)| {
-            (self.hash_of(Subject::Rejected(&subject.tool, args)), (number.0, None))
-        };
+        let row = |args| (self.hash_of(Subject::Rejected(&subject.tool, args)), (FOR_EVER, None));
+        let rows = [Some(asked), Some(shown.decided_args()), None];
         self.write(tx, subject.call, entry as i64, rows.map(row).into());
     }
 

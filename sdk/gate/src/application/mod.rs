@@ -1,5 +1,7 @@
 //! Approvals inside the user's own application, which shows requests and passes on people's votes.
 
+pub(crate) mod view;
+
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,7 +12,7 @@ use permitslip_core::{
 
 use crate::error::{AccessError, Error, InputError, Result};
 use crate::store::{Active, requests};
-use crate::{CallView, Gate};
+use crate::{CallView, Gate, RequestView};
 
 /// How many requests are read at once.
 const PAGE: u32 = 100;
@@ -56,11 +58,20 @@ impl ApplicationVote {
     }
 }
 
-impl Application {
-    pub(crate) fn new(gate: Gate, secret: &str) -> Self {
-        Self { gate, hash: Active::api_key_hash(secret.trim()) }
+/// Applications.
+impl Gate {
+    /// Lets the application that has this key read its agents' requests, and pass on people's votes.
+    pub fn application(&self, secret: &str) -> Application {
+        Application { gate: self.clone(), hash: Active::api_key_hash(secret.trim()) }
     }
 
+    /// Any agent's request and its call, in the form that an application gets.
+    pub async fn request_view(&self, request: RequestId) -> Result<RequestView> {
+        RequestView::load(self, &self.records().request(request).await?).await
+    }
+}
+
+impl Application {
     /// Up to `limit` requests that wait, oldest first, from the one that follows `after`. With a
     /// `user`, only those of the calls that are made for that person.
     pub async fn pending(
@@ -108,6 +119,29 @@ impl Application {
     /// How a request's call stands now, as the inbox shows it.
     pub async fn call(&self, id: RequestId) -> Result<CallView> {
         self.gate.records().call(self.request(id).await?.decision.subject.call).await
+    }
+
+    /// One request and its call, in the form that HTTP and Python give.
+    pub async fn view(&self, id: RequestId) -> Result<RequestView> {
+        RequestView::load(&self.gate, &self.request(id).await?).await
+    }
+
+    /// [`Application::pending`] in the same form.
+    pub async fn views(
+        &self,
+        user: Option<&str>,
+        after: Option<RequestId>,
+        limit: usize,
+    ) -> Result<Vec<RequestView>> {
+        let requests = self.pending(user, after, limit).await?;
+        let active = self.gate.records().last_known();
+        let view = |it| RequestView::waiting(&self.gate, it, active.authority());
+        Ok(requests.iter().map(view).collect())
+    }
+
+    /// Fails unless the key is a current one of an application.
+    pub async fn check(&self) -> Result<()> {
+        self.key().await.map(drop)
     }
 
     /// Records and counts a vote, and gives the request as it then stands. This process must hold the record key.

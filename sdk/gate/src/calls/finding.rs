@@ -5,7 +5,7 @@ use permitslip_core::{
     Vote, VoteError,
 };
 
-use crate::calls::transition::LoadedCall;
+use super::transition::LoadedCall;
 use crate::error::Result;
 use crate::store::{Db, Store, Tx, entries, requests};
 
@@ -13,15 +13,16 @@ use crate::store::{Db, Store, Tx, entries, requests};
 pub(crate) async fn of(mut db: Db<'_>, call: CallId) -> Result<Option<Finding>> {
     let records = entries::of_call(db.again(), call).await?;
     let permit = records.iter().rev().find_map(|it| match &it.entry.body {
-        Body::Permit(grant) => Some((grant, it.plaintext())),
+        Body::Permit(grant) => Some((it.entry.index, grant, it.plaintext())),
         _ => None,
     });
-    let Some((grant, shown)) = permit else { return Ok(None) };
+    let Some((since, grant, shown)) = permit else { return Ok(None) };
     let Some(approval) = &grant.approval else { return Ok(None) };
     let caller = shown.ok_or(StepError::Erased(call))?.decided_caller();
     let request = requests::by_id(db, approval.request).await?;
     let mut finding = Finding::new(&grant.decision.subject, caller, request.rule());
-    for record in &records {
+    // A vote on an earlier attempt says nothing of this one.
+    for record in records.iter().filter(|it| it.entry.index > since) {
         if let (Some(finding), Body::Vote(signed)) = (&mut finding, &record.entry.body)
             && signed.vote.request == Finding::id(call)
         {
@@ -63,6 +64,10 @@ async fn count(tx: &mut Tx, CastVote { reason, signed }: &CastVote) -> Result<Ve
     }
     if finding.votes.iter().all(|it| it.vote != *vote) {
         finding.counter(active.authority()).verify(signed, index)?;
+        let earlier = entries::of_call(tx.db(), loaded.id()).await?;
+        if earlier.iter().any(|it| matches!(&it.entry.body, Body::Vote(it) if it.vote == *vote)) {
+            return Err(VoteError::Void.into());
+        }
         finding.votes.push(RecordedVote { index, signed: signed.clone(), widened: true });
         tx.append(Body::Vote(signed.clone()), Some(Detail::Note { salt, text: reason.clone() }))
             .await?;
