@@ -162,6 +162,7 @@ def test_the_example_of_an_application(
     assert capsys.readouterr().out.splitlines() == printed(program)
 
 
+@pytest.mark.parametrize("edition", [TODAY], ids=["today"])
 def test_the_example_of_a_test(reader: Reader) -> None:
     for title, file in [("Gate a function", "shop.py"), ("Testing", "test_shop.py")]:
         (reader.stage.folder / file).write_text(*reader.python[title])
