@@ -7,13 +7,20 @@ use permitslip::Caller;
 use permitslip_tests::{Plan, Quirk, Step};
 use serde_json::{Value, json};
 
-use crate::checker::{CAP, DENIED_ABOVE, NEEDS_TWO_ABOVE, PARENT, PARENT_CAP, WAITS_ABOVE};
+use super::regulars;
+use crate::checker::{
+    CAP, DENIED_ABOVE, NEEDS_TWO_ABOVE, PARENT, PARENT_CAP, STANDING_CALLS, WAITS_ABOVE,
+};
 
-const TOOLS: [&str; 8] =
-    ["refund", "refund", "refund", "refund", "refund", "transfer", "payout", "activity"];
+const TOOLS: [&str; 8] = [
+    "refund", "refund", "refund", "refund", "refund", "transfer", "payout", "activity",
+];
 
 /// A conversation starts with tools that vouch or set a label, and goes on with refunds.
 const OPENING_TOOLS: [&str; 3] = ["transfer", "transfer", "activity"];
+
+/// After so many other workflows comes one of the [`regulars`].
+const BETWEEN_REGULARS: usize = 18;
 
 /// One workflow, and what an operator does to it.
 pub struct Errand {
@@ -33,11 +40,13 @@ pub enum Act {
 /// Only a request of `payout` runs out. Any other waits for a day, so a lost signal leaves it stuck.
 ///
 /// `transfer` vouches for the account in its note, `Payments::refund` sets a label, and `refund`
-/// reads both and the user's words.
+/// reads both and the user's words. Only `refund` asks for more than finance, and offers a standing
+/// approval.
 pub fn policy() -> String {
     let rules = format!(
         "deny_when = 'cents > {DENIED_ABOVE}'
          escalate_when = 'cents > {WAITS_ABOVE}'
+         approval.group = 'finance'
          tiers = [{{ when = 'cents > {NEEDS_TWO_ABOVE}', quorum = 2 }}]"
     );
     let tools = "['refund', 'transfer', 'payout', 'Payments::refund']";
@@ -55,6 +64,7 @@ pub fn policy() -> String {
          limits.cap = {PARENT_CAP}
          [tools.refund]
          {rules}
+         approval.standing = {{ same = ['note.vendor'], up_to = '1h', calls = {STANDING_CALLS} }}
          counters.paid = {{ sum = 'cents', per = ['caller.user'], window = 'ever' }}
          [[tools.refund.rules]]
          condition = 'usage.paid + cents > limits.cap'
@@ -65,6 +75,19 @@ pub fn policy() -> String {
          [[tools.refund.rules]]
          condition = 'has(note.outside) and labelled("confidential")'
          effect = 'escalate'
+         [[tools.refund.rules]]
+         condition = 'has(note.contract)'
+         effect = 'escalate'
+         approval.group = 'legal'
+         [[tools.refund.rules]]
+         condition = 'has(note.personal)'
+         effect = 'escalate'
+         approval.by = 'user'
+         [[tools.refund.rules]]
+         condition = 'has(note.urgent)'
+         effect = 'escalate'
+         [[tools.refund.rules]]
+         condition = 'has(note.stolen)'
          [tools.transfer]
          {rules}
          vouches.payee = 'if(starts_with(result, "paid"), args.note.account, null)'
@@ -78,7 +101,8 @@ pub fn policy() -> String {
     )
 }
 
-/// Workflows that make at least this many calls, not counting those that may be cancelled.
+/// Workflows that make at least this many calls, not counting the regulars and those that may
+/// be cancelled.
 pub fn errands(random: &mut Rng, calls: u64) -> Vec<Errand> {
     let (mut errands, mut order, mut certain) = (Vec::new(), 0, 0);
     while certain < calls {
@@ -95,7 +119,12 @@ pub fn errands(random: &mut Rng, calls: u64) -> Vec<Errand> {
             turns.extend((0..random.u8(1..=2)).map(|_| turn(random, &["refund"])));
             conversation(random, Plan { caller, turns })
         } else {
-            Plan { caller, turns: (0..random.u8(1..=3)).map(|_| turn(random, &TOOLS)).collect() }
+            Plan {
+                caller,
+                turns: (0..random.u8(1..=3))
+                    .map(|_| turn(random, &TOOLS))
+                    .collect(),
+            }
         };
         let soon = |random: &mut Rng| Duration::from_millis(random.u64(..4000));
         let (reset, end) = (Act::Reset(random.u16(..).into()), Duration::MAX);
@@ -112,6 +141,9 @@ pub fn errands(random: &mut Rng, calls: u64) -> Vec<Errand> {
         }
         let id = format!("errand-{first}");
         errands.push(Errand { id, plan, acts });
+    }
+    for number in (0..errands.len().div_ceil(BETWEEN_REGULARS)).rev() {
+        errands.insert(number * BETWEEN_REGULARS, regulars::errand(number));
     }
     errands
 }
@@ -161,16 +193,35 @@ fn step(random: &mut Rng, order: u64, tools: &[&str]) -> Step {
         0..4 if tool == "payout" => "ignore",
         0..5 => "approve",
         5..7 => "reject",
+        7 if tool == "refund" && order % 2 == 1 => "raise",
         7 => "edit",
         _ => "signal",
     };
     let mut args =
         json!({ "cents": cents, "order": order, "note": { "ticket": order / 16, "vote": vote } });
-    let quirks =
-        [Quirk::Errs, Quirk::Fails, Quirk::Declines, Quirk::Slow, Quirk::Slow, Quirk::Slow];
+    if tool == "refund" && cents > WAITS_ABOVE {
+        for (key, every) in [("contract", 3), ("personal", 5)] {
+            if order.is_multiple_of(every) {
+                args["note"][key] = json!(true);
+            }
+        }
+    }
+    let quirks = [
+        Quirk::Errs,
+        Quirk::Fails,
+        Quirk::Declines,
+        Quirk::Slow,
+        Quirk::Slow,
+        Quirk::Slow,
+    ];
     let quirk = quirks.get(random.usize(..20));
     quirk.inspect(|quirk| args["quirk"] = json!(quirk));
     let attempts = if quirk == Some(&Quirk::Errs) { 3 } else { 0 };
     let (timeout, is_activity) = (Duration::from_secs(5), tool == "activity");
-    Step { timeout, attempts, is_activity, ..Step::new(tool, args) }
+    Step {
+        timeout,
+        attempts,
+        is_activity,
+        ..Step::new(tool, args)
+    }
 }
