@@ -28,6 +28,8 @@ pub enum Action {
     /// An approval that was signed for another request.
     StrayVote(Person),
     Amend(Person, Policy, Amount),
+    /// An approver takes a rejection back.
+    Revoke,
     Void,
     Withdraw,
     Tick,
@@ -118,6 +120,7 @@ pub fn possible(door: Door, history: &History) -> Vec<Action> {
     actions.extend([true, false].map(|happened| Action::Resolve { happened }));
     actions.extend([Action::Settle, Action::Void, Action::Withdraw, Action::Tick]);
     actions.extend([LEASE, VALID_FOR, WITHIN].map(Action::Wait));
+    actions.extend(history.is_over.then_some(Action::Revoke));
     // These two leave a trace only on a request that has votes.
     if history.request.as_ref().is_some_and(|it| !it.approvers.is_empty()) {
         actions.extend([Action::Thaw, Action::Reenrol(Person::Ann)]);

@@ -6,7 +6,7 @@
 
 use std::time::Duration;
 
-use permitslip_core::{Choice, Digest, Request, RequestState, json};
+use permitslip_core::{ApprovalRule, Choice, Digest, Request, RequestState, json};
 use serde_json::Value;
 
 use crate::fixture::TOOL;
@@ -29,9 +29,10 @@ struct RequestPrint {
     state: &'static str,
     time_left: Option<Duration>,
     has_met_freeze: bool,
+    is_revoked: bool,
     subject: (Digest, Digest, Option<Digest>),
-    rule: (Option<String>, u32),
-    edit_floor: Option<(Option<String>, u32)>,
+    rule: Vec<(Option<String>, u32)>,
+    edit_floor: Option<Vec<(Option<String>, u32)>>,
     /// Who voted, whether for it, and whether they have been an approver ever since.
     votes: Vec<(String, bool, bool)>,
 }
@@ -85,9 +86,14 @@ fn request(world: &World, request: &Request) -> RequestPrint {
         state: crate::coverage::request_state_name(request.state()),
         time_left: end.map(|end| end.since(world.now)),
         has_met_freeze,
+        is_revoked: request.revoked_by().is_some(),
         subject: (subject.args_hash, subject.facts_hash, subject.policy_version),
-        rule: (request.rule().group.clone(), request.rule().quorum),
-        edit_floor: edit.map(|it| (it.floor.group.clone(), it.floor.quorum)),
+        rule: quorums(request.rule()),
+        edit_floor: edit.map(|it| quorums(&it.floor)),
         votes,
     }
+}
+
+fn quorums(rule: &ApprovalRule) -> Vec<(Option<String>, u32)> {
+    rule.requirements().into_iter().map(|it| (it.group, it.quorum)).collect()
 }

@@ -3,7 +3,7 @@
 //! It never reads the call's state, so a mistake there cannot hide itself. Times are the minutes
 //! that are left, so that two histories are equal whenever they happened.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use permitslip_core::{ApprovalRule, Body, Choice, Closed, Door, Reply, Reservation};
 
@@ -46,8 +46,8 @@ pub struct Asked {
     pub policy: Policy,
     pub amount: Amount,
     pub has_changed_facts: bool,
-    pub group: Option<String>,
-    pub quorum: u32,
+    /// How many people of each group must approve.
+    pub quorums: BTreeMap<String, u32>,
     /// Those who approved, and have been approvers ever since.
     pub approvers: BTreeSet<Person>,
     pub phase: Phase,
@@ -65,11 +65,17 @@ impl Asked {
     }
 
     pub fn admits(&self, person: Person) -> bool {
-        self.is_waiting() && self.group.as_deref() == Some(person.group())
+        self.is_waiting() && self.quorums.contains_key(person.group())
     }
 
     pub fn has_quorum(&self) -> bool {
-        self.approvers.len() >= self.quorum as usize
+        self.quorums.iter().all(|(group, &quorum)| {
+            self.approvers.iter().filter(|it| it.group() == group).count() >= quorum as usize
+        })
+    }
+
+    pub fn asks_for(&self, group: &str, quorum: u32) -> bool {
+        self.quorums.get(group) >= Some(&quorum)
     }
 }
 
@@ -177,8 +183,11 @@ impl History {
             policy,
             amount: self.amount(),
             has_changed_facts,
-            group: rule.group.clone(),
-            quorum: rule.quorum,
+            quorums: rule
+                .requirements()
+                .into_iter()
+                .map(|it| (it.group.unwrap(), it.quorum))
+                .collect(),
             approvers: BTreeSet::new(),
             phase,
         });

@@ -2,12 +2,14 @@
 //!
 //! [`actions`] is the alphabet, [`world`] plays the gate's part in memory, and [`history`] keeps its
 //! own account of what happened. [`promises`] holds each step against that account.
+//! [`approvals`] does the same for several groups, the user, and answers that last.
 //!
 //! [`step`]: permitslip_core::step
 
 #![allow(clippy::expect_used, clippy::indexing_slicing, clippy::panic, clippy::unwrap_used)]
 
 mod actions;
+mod approvals;
 mod chart;
 mod coverage;
 mod fingerprint;
@@ -22,6 +24,7 @@ use std::{env, fs, thread};
 
 use permitslip_core::Door;
 
+use crate::approvals::ApprovalWalk;
 use crate::chart::Chart;
 use crate::promises::Promise;
 use crate::walk::Walk;
@@ -37,9 +40,15 @@ static WALKS: LazyLock<[Walk; 2]> = LazyLock::new(|| {
     walks.map(|walk| walk.join().unwrap())
 });
 
+static APPROVALS: LazyLock<ApprovalWalk> = LazyLock::new(ApprovalWalk::new);
+
 #[track_caller]
 fn assert_kept(promise: Promise) {
-    let breaches = WALKS.iter().flat_map(|walk| walk.breaches(promise));
+    assert_none(WALKS.iter().flat_map(|walk| walk.breaches(promise)));
+}
+
+#[track_caller]
+fn assert_none(breaches: impl Iterator<Item = String>) {
     let breaches: Vec<_> = breaches.collect();
     assert!(breaches.is_empty(), "{}", breaches.join("\n\n"));
 }
@@ -62,6 +71,37 @@ fn no_effect_is_repeated_unless_the_tools_owner_says_that_it_is_safe() {
 #[test]
 fn replaying_the_entries_gives_the_stepped_state() {
     assert_kept(Promise::Replayable);
+}
+
+#[test]
+fn each_group_and_the_user_must_approve_and_no_person_counts_twice() {
+    assert_none(APPROVALS.breaches(Promise::EveryRequirement));
+}
+
+#[test]
+fn every_reason_is_shown_and_an_approval_lifts_no_other() {
+    assert_none(APPROVALS.breaches(Promise::ShownReasons));
+}
+
+#[test]
+fn an_edit_that_brings_a_new_reason_takes_a_second_person() {
+    assert_none(APPROVALS.breaches(Promise::SecondPerson));
+}
+
+#[test]
+fn a_standing_approval_covers_its_scope_alone_until_it_is_ended_or_expires() {
+    assert_none(APPROVALS.breaches(Promise::Standing));
+}
+
+#[test]
+fn a_rejection_holds_until_it_runs_out_or_is_taken_back() {
+    assert_none(APPROVALS.breaches(Promise::Rejection));
+}
+
+#[test]
+fn the_walk_of_approvals_meets_every_case() {
+    println!("Approvals: {} states, {} steps", APPROVALS.states, APPROVALS.steps);
+    assert_eq!(APPROVALS.missing(), [""; 0]);
 }
 
 #[test]

@@ -17,6 +17,11 @@ pub enum Promise {
     Bound,
     AtMostOnce,
     Replayable,
+    EveryRequirement,
+    ShownReasons,
+    SecondPerson,
+    Standing,
+    Rejection,
 }
 
 /// One step, with all that was known before and after it.
@@ -37,9 +42,9 @@ struct Permit<'a> {
 }
 
 /// The rule that was broken.
-type Checked = Result<(), &'static str>;
+pub type Checked = Result<(), &'static str>;
 
-fn require(holds: bool, rule: &'static str) -> Checked {
+pub fn require(holds: bool, rule: &'static str) -> Checked {
     if holds { Ok(()) } else { Err(rule) }
 }
 
@@ -149,6 +154,10 @@ impl Move<'_> {
         let asked = self.before.history.request.as_ref();
         let is_recorded = !self.stepped.entries.is_empty();
         match self.action {
+            Action::Revoke => {
+                let (was, is) = (&self.before.world.state.call, &self.after.world.state.call);
+                require(was == is, "taking a rejection back leaves its call refused")?;
+            }
             Action::StrayVote(_) => require(!is_recorded, "a vote fits one request")?,
             Action::Vote(person, _) | Action::Amend(person, ..) if is_recorded => {
                 let is_admitted = asked.is_some_and(|it| it.admits(person));
@@ -158,12 +167,17 @@ impl Move<'_> {
         }
         if let Some(new) = &self.after.history.request {
             let (group, quorum) = new.policy.approvers();
-            let is_met = new.group.as_deref() == Some(group) && new.quorum >= quorum;
-            require(is_met, "today's policy says who approves")?;
+            require(new.asks_for(group, quorum), "today's policy says who approves")?;
+            let is_edit = matches!(self.action, Action::Amend(..));
+            let keeps_edit =
+                self.after.history.edit.is_some() && asked.is_none_or(|it| it.policy == new.policy);
+            let is_due = new.quorums.len() == 1 || is_edit || keeps_edit;
+            require(is_due, "only an edit keeps the group of an earlier policy")?;
             require(new.amount != Amount::Excessive, "an edit is held against the rules")?;
-            if matches!(self.action, Action::Amend(..)) {
-                let is_as_strict = asked.is_some_and(|old| new.quorum >= old.quorum);
-                require(is_as_strict, "an edit lowers no quorum")?;
+            if is_edit {
+                let mut old = asked.iter().flat_map(|it| &it.quorums);
+                let is_as_strict = old.all(|(group, &quorum)| new.asks_for(group, quorum));
+                require(is_as_strict, "an edit drops no group and lowers no quorum")?;
             }
         }
         let old = self.before.world.state.request.as_ref();
@@ -253,7 +267,15 @@ impl Move<'_> {
 fn is_same(a: &State, b: &State) -> bool {
     fn parts(it: &Request) -> impl PartialEq {
         let opening = (it.id, it.entry, it.asked, it.deadline, &it.decision, &it.shown, it.rule());
-        (opening, it.replaces, &it.edited_by, it.state(), it.votes(), it.replaced_by())
+        (
+            opening,
+            it.replaces,
+            &it.edited_by,
+            it.state(),
+            it.votes(),
+            it.replaced_by(),
+            it.revoked_by(),
+        )
     }
     a.call == b.call && a.request.as_ref().map(parts) == b.request.as_ref().map(parts)
 }

@@ -78,6 +78,7 @@ impl World {
                 self.vote(fixture, person, Choice::Approve, Some(OTHER_REQUEST))
             }
             Action::Amend(editor, policy, amount) => self.amend(fixture, editor, policy, amount),
+            Action::Revoke => self.step(Event::Revoke { actor: "ann" }, None),
             Action::Void => self.step(Event::Void { reason: "superseded" }, None),
             Action::Withdraw => self.step(Event::Withdraw, None),
             Action::Tick => self.step(Event::Tick, None),
