@@ -85,19 +85,19 @@ fn a_request_to_the_http_gate_takes_20_mebibytes() {
 fn a_ballot_takes_250_requests_and_a_post_to_the_inbox_2_mebibytes() {
     let served = Served::start();
     let ids: Vec<_> =
-        (0..251).map(|it| served.site.escalate(&format!(r#"{{"env":"live-{it}"}}"#)).id).collect();
+        (0..501).map(|it| served.site.escalate(&format!(r#"{{"env":"live-{it}"}}"#)).id).collect();
     let (cookie, signer) = served.sign_in();
     let post = |path, body: String| served.post(path, ("cookie", &cookie), body);
     let draft = |ids: &[String]| {
         json!({ "requests": ids, "verdict": "approve", "reason": "", "signer": signer }).to_string()
     };
-    is(post("/ballots", draft(&ids)), 422, "from 1 to 250");
+    is(post("/ballots", draft(&ids)), 422, "from 1 to 500");
     is(post("/ballots", padded(&draft(&ids[1..]), 2 * MIB + 1)), 413, "limit");
     let (_, prepared) = post("/ballots", padded(&draft(&ids[1..]), 2 * MIB));
     let ballot = &prepared.parse::<Value>().unwrap()["ballot"];
     is(post("/votes", json!({ "ballot": ballot, "onward": false }).to_string()), 200, "voted");
     assert_eq!(served.site.run(&["pending", "--json"]).ok().matches(&ids[0]).count(), 1);
-    assert!(!served.site.run(&["pending", "--json"]).ok().contains(&ids[250]));
+    assert!(!served.site.run(&["pending", "--json"]).ok().contains(&ids[500]));
 }
 
 #[test]
