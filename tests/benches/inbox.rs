@@ -24,13 +24,14 @@ tools.pay = { escalate_when = "true", approval.group = "finance" }
 const ROUNDS: usize = 101;
 const BATCH_ROUNDS: usize = 5;
 
+/// The copies lie below index zero, since a reader refuses a store with entries beyond its head.
 const COPY: &str = "
 CREATE TABLE copies AS WITH RECURSIVE numbers (n) AS
     (SELECT 1 UNION ALL SELECT n + 1 FROM numbers WHERE n < 999) SELECT n FROM numbers;
-INSERT INTO entries SELECT idx + n * 1000, kind, time, call_id || n, text, sig, nodes, detail
+INSERT INTO entries SELECT idx - n * 1000, kind, time, call_id || n, text, sig, nodes, detail
     FROM entries, copies WHERE kind = 'escalation';
 INSERT INTO requests (id, call_id, entry, state, deadline, tool, agent, approvers, workflow_id, step, signalled, due)
-    SELECT id || n, call_id || n, entry + n * 1000, state, deadline + n * 60000, tool, agent, approvers, workflow_id, step, signalled, due
+    SELECT id || n, call_id || n, entry - n * 1000, state, deadline + n * 60000, tool, agent, approvers, workflow_id, step, signalled, due
     FROM requests, copies";
 
 struct Served {
@@ -158,7 +159,7 @@ impl Served {
         let start = Instant::now();
         let page = request.send().await?.text().await?;
         let taken = start.elapsed();
-        ensure!(page.matches("href=\"/requests/").count() == 25, "the page is not full");
+        ensure!(page.matches("href=\"/requests/").count() == 25, "the page is not full: {page}");
         Ok(taken)
     }
 }
