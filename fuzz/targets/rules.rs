@@ -71,7 +71,7 @@ fn decision(policy: &ToolPolicy, args: &Args) -> Decision {
         policy: Some(policy),
         type_error: None,
         parents: Vec::new(),
-now: Time(1_800_000_000_000).into(),
+        now: Time(1_800_000_000_000).into(),
     };
     let decision = decide(&input, &Usage::default());
     // A call that never reached the rule would make every check here empty.

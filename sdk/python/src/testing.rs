@@ -96,9 +96,7 @@ impl TestGate {
 
     fn request(&self, request: &str) -> PyResult<Task> {
         let request = id(request)?;
-        self.spawn(move |kit| async move {
-            kit.gate.request_view(request).await
-        })
+        self.spawn(move |kit| async move { kit.gate.request_view(request).await })
     }
 
     fn approve(

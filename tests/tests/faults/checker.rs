@@ -25,11 +25,8 @@ pub const CAP: u64 = 150_000;
 pub const PARENT: &str = "lead";
 pub const PARENT_CAP: u64 = 60_000;
 /// Each approver's groups.
-pub const APPROVERS: [(&str, &[&str]); 3] = [
-    ("ann", &["finance"]),
-    ("bob", &["finance", "legal"]),
-    ("cy", &["legal"]),
-];
+pub const APPROVERS: [(&str, &[&str]); 3] =
+    [("ann", &["finance"]), ("bob", &["finance", "legal"]), ("cy", &["legal"])];
 /// The ledger's name for the caller's user.
 pub const USER: &str = "(the user)";
 /// The most later calls that one standing approval lets through.
@@ -80,49 +77,27 @@ struct Checker {
 }
 
 pub fn lines(text: &str) -> Vec<Value> {
-    text.lines()
-        .map(|line| serde_json::from_str(line).unwrap())
-        .collect()
+    text.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
 }
 
 pub fn check(evidence: &Evidence) -> Report {
-    let mut checker = Checker {
-        sessions: Sessions::new(&evidence.journal),
-        ..Checker::default()
-    };
+    let mut checker = Checker { sessions: Sessions::new(&evidence.journal), ..Checker::default() };
     let mut previous = "0".repeat(64);
     for line in evidence.ledger.iter().filter_map(|line| line.get("entry")) {
         let entry = embedded(&line["text"]);
-        checker.expect(
-            entry["prev_entry_hash"] == previous,
-            "a broken chain",
-            &entry["index"],
-        );
+        checker.expect(entry["prev_entry_hash"] == previous, "a broken chain", &entry["index"]);
         let hashed = format!("\0permitslip/entry/1\n{}", text(&line["text"]));
-        previous = const_hex::encode(ring::digest::digest(
-            &ring::digest::SHA256,
-            hashed.as_bytes(),
-        ));
-        checker.read(
-            &entry["body"],
-            &line["detail"]["decision"],
-            number(&entry["time"]),
-        );
+        previous =
+            const_hex::encode(ring::digest::digest(&ring::digest::SHA256, hashed.as_bytes()));
+        checker.read(&entry["body"], &line["detail"]["decision"], number(&entry["time"]));
     }
     let mut effects: BTreeMap<u64, Vec<Value>> = BTreeMap::new();
     for effect in &evidence.effects {
-        effects
-            .entry(order(effect))
-            .or_default()
-            .push(without_nulls(effect));
+        effects.entry(order(effect)).or_default().push(without_nulls(effect));
     }
     checker.effects(&effects);
     checker.journal(&evidence.journal, &effects);
-    Report {
-        findings: checker.findings,
-        origins: checker.origins,
-        cases: checker.approvals.cases,
-    }
+    Report { findings: checker.findings, origins: checker.origins, cases: checker.approvals.cases }
 }
 
 impl Checker {
@@ -132,16 +107,13 @@ impl Checker {
             self.decision(body, &args);
             let call = Call::new(args.clone(), &mut self.sessions);
             let checks = if let Some(opened) = body.get("escalation").or(body.get("amendment")) {
-                self.approvals
-                    .asked(opened, call, &texts["reading"]["reasons"], now)
+                self.approvals.asked(opened, call, &texts["reading"]["reasons"], now)
             } else if let Some(permit) = body.get("permit") {
                 self.permit(permit, call, now)
             } else {
                 self.approvals.denied(&body["denial"], &call, now)
             };
-            checks
-                .into_iter()
-                .for_each(|(holds, finding)| self.expect(holds, finding, &args));
+            checks.into_iter().for_each(|(holds, finding)| self.expect(holds, finding, &args));
         } else if let Some(signed) = body.get("vote") {
             self.votes.insert(signed["proof"].to_string());
             self.approvals.voted(&signed["vote"]);
@@ -167,27 +139,14 @@ impl Checker {
         let doubt = self.sessions.origin(order(&args)).filter(|_| votes == 0);
         checks.extend([
             (!is_denied, "a denial that was lifted"),
-            (
-                doubt != Some(Origin::Stranger),
-                "a stranger paid without a vote",
-            ),
-            (
-                doubt != Some(Origin::Labelled),
-                "a label that was not heeded",
-            ),
+            (doubt != Some(Origin::Stranger), "a stranger paid without a vote"),
+            (doubt != Some(Origin::Labelled), "a label that was not heeded"),
         ]);
         self.sessions.permitted(order(&args));
-        let attempt = (
-            text(&subject["call"]),
-            number(&permit["approved_for"]["attempt"]),
-        );
+        let attempt = (text(&subject["call"]), number(&permit["approved_for"]["attempt"]));
         let permits = self.permits.entry(order(&args)).or_default();
         self.attempts.insert(attempt, (order(&args), permits.len()));
-        permits.push(Permit {
-            tool: text(&subject["tool"]),
-            args,
-            fate: None,
-        });
+        permits.push(Permit { tool: text(&subject["tool"]), args, fate: None });
         checks
     }
 
@@ -195,20 +154,14 @@ impl Checker {
     /// and so does a label from another session.
     fn decision(&mut self, body: &Value, args: &Value) {
         self.sessions.decided(order(args));
-        let (is_first, waits) = (
-            self.decided.insert(order(args)),
-            body.get("escalation").is_some(),
-        );
+        let (is_first, waits) =
+            (self.decided.insert(order(args)), body.get("escalation").is_some());
         let is_up_to_memory = cents(args) <= WAITS_ABOVE && (waits || body.get("permit").is_some());
         if is_first
             && is_up_to_memory
             && let Some(origin) = self.sessions.origin(order(args))
         {
-            self.expect(
-                !waits || origin.needs_approval(),
-                "a request without a reason",
-                args,
-            );
+            self.expect(!waits || origin.needs_approval(), "a request without a reason", args);
             *self.origins.entry(origin).or_default() += 1;
         }
     }
@@ -218,30 +171,17 @@ impl Checker {
         for (order, effects) in effects {
             let permits = permits.get(order).map_or(&[][..], Vec::as_slice);
             // A permit that was given back covers nothing.
-            let used = permits
-                .iter()
-                .filter(|it| it.fate.as_deref() != Some("no_effect"))
-                .count();
+            let used = permits.iter().filter(|it| it.fate.as_deref() != Some("no_effect")).count();
             self.expect(effects.len() <= used, "an effect without a permit", order);
             // `transfer` says that repeating it is safe.
             let may_repeat = permits.first().is_some_and(|it| it.tool == "transfer");
             self.expect(effects.len() == 1 || may_repeat, "an effect twice", order);
-            let fit = effects
-                .iter()
-                .all(|effect| permits.iter().any(|it| it.args == *effect));
-            self.expect(
-                fit || permits.is_empty(),
-                "an effect with other arguments",
-                order,
-            );
+            let fit = effects.iter().all(|effect| permits.iter().any(|it| it.args == *effect));
+            self.expect(fit || permits.is_empty(), "an effect with other arguments", order);
         }
         for (order, permits) in &permits {
             let is_done = permits.iter().any(|it| it.fate.as_deref() == Some("done"));
-            self.expect(
-                !is_done || effects.contains_key(order),
-                "done without an effect",
-                order,
-            );
+            self.expect(!is_done || effects.contains_key(order), "done without an effect", order);
         }
     }
 
@@ -256,30 +196,21 @@ impl Checker {
             let is_heeded = vote["verdict"] == "approve" || !effects.contains_key(&order);
             self.expect(is_heeded, "an effect after a rejection", order);
         }
-        let edits: BTreeMap<_, _> = of("edit")
-            .map(|args| (order(args), without_nulls(args)))
-            .collect();
+        let edits: BTreeMap<_, _> =
+            of("edit").map(|args| (order(args), without_nulls(args))).collect();
         let (mut paid, mut tickets) = (BTreeMap::<_, u64>::new(), BTreeSet::new());
         for call in of("call") {
             let (args, told, order) = (&call["args"], &call["told"], order(&call["args"]));
             let own = effects.get(&order).map_or(&[][..], Vec::as_slice);
             let is_asked = |effect: &Value| effect == args || edits.get(&order) == Some(effect);
-            self.expect(
-                own.iter().all(is_asked),
-                "an effect that nobody asked for",
-                order,
-            );
+            self.expect(own.iter().all(is_asked), "an effect that nobody asked for", order);
             let is_true = told.get("done").is_none() || !own.is_empty();
             self.expect(is_true, "told of an effect that did not happen", order);
             let is_true = told.get("refused").is_none() || own.is_empty();
             self.expect(is_true, "refused, and had its effect", call);
             for effect in own {
                 if call["tool"] == "refund" {
-                    for agent in call["parents"]
-                        .as_array()
-                        .unwrap()
-                        .iter()
-                        .chain([&call["agent"]])
+                    for agent in call["parents"].as_array().unwrap().iter().chain([&call["agent"]])
                     {
                         *paid.entry((text(agent), text(&call["user"]))).or_default() +=
                             cents(effect);
@@ -295,20 +226,13 @@ impl Checker {
                 PARENT => (PARENT_CAP, "a parent's cap exceeded"),
                 _ => (CAP, "a cap exceeded"),
             };
-            self.expect(
-                cents <= cap,
-                finding,
-                format!("{user} got {cents} from {agent}"),
-            );
+            self.expect(cents <= cap, finding, format!("{user} got {cents} from {agent}"));
         }
     }
 
     fn expect(&mut self, holds: bool, finding: &'static str, about: impl ToString) {
         if !holds {
-            self.findings
-                .entry(finding)
-                .or_default()
-                .push(about.to_string());
+            self.findings.entry(finding).or_default().push(about.to_string());
         }
     }
 }

@@ -34,40 +34,21 @@ async fn real_session() -> Evidence {
     };
     let refund = |order, account| step("refund", order, json!({ "account": account }));
     let said = vec!["Please pay ACC-1.".into()];
-    let plan = Plan::from(Step {
-        said,
-        ..step("transfer", 0, json!({ "account": "ACC-2" }))
-    })
-    .then(step(
-        "refund",
-        1,
-        json!({ "account": "ACC-1", "outside": true }),
-    ))
-    .then(refund(2, "ACC-2"))
-    .then(step("activity", 3, json!({})).by_activity())
-    .then(refund(4, "ACC-12"))
-    .then(step(
-        "refund",
-        5,
-        json!({ "account": "ACC-1", "outside": true }),
-    ));
-    let plan = Plan {
-        caller: plan.caller.in_session("chat"),
-        ..plan
-    };
+    let plan = Plan::from(Step { said, ..step("transfer", 0, json!({ "account": "ACC-2" })) })
+        .then(step("refund", 1, json!({ "account": "ACC-1", "outside": true })))
+        .then(refund(2, "ACC-2"))
+        .then(step("activity", 3, json!({})).by_activity())
+        .then(refund(4, "ACC-12"))
+        .then(step("refund", 5, json!({ "account": "ACC-1", "outside": true })));
+    let plan = Plan { caller: plan.caller.in_session("chat"), ..plan };
     let run = rig.start(plan.clone()).await;
     for _ in [4, 5] {
         rig.kit.reject(&rig.request().await, "").await.unwrap();
     }
     journal.calls(&run.id, &plan, &run.outcomes::<6>().await);
-    let parent = Caller::agent(PARENT)
-        .for_user("customer-7")
-        .in_session("chat");
+    let parent = Caller::agent(PARENT).for_user("customer-7").in_session("chat");
     for (order, child) in [(6, "support"), (7, "helper")] {
-        let plan = Plan {
-            caller: parent.delegate_to(child),
-            ..refund(order, "ACC-1").into()
-        };
+        let plan = Plan { caller: parent.delegate_to(child), ..refund(order, "ACC-1").into() };
         let run = rig.start(plan.clone()).await;
         journal.calls(&run.id, &plan, &run.outcomes::<1>().await);
     }
@@ -96,23 +77,8 @@ async fn real_approvals() -> Evidence {
         refund(10, 6000, json!({ "vendor": "globex" })),
         rejected,
     ];
-    let turns = steps
-        .map(|it| {
-            vec![Step {
-                timeout: ToolCall::TIMEOUT,
-                ..it
-            }]
-        })
-        .into();
-    voted_on::<13>(
-        &rig,
-        &journal,
-        Plan {
-            turns,
-            ..Plan::together([])
-        },
-    )
-    .await
+    let turns = steps.map(|it| vec![Step { timeout: ToolCall::TIMEOUT, ..it }]).into();
+    voted_on::<13>(&rig, &journal, Plan { turns, ..Plan::together([]) }).await
 }
 
 /// Carries out a plan of `N` calls, on which the approvers vote as the notes say.
@@ -128,10 +94,7 @@ async fn voted_on<const N: usize>(rig: &Rig, journal: &Journal, plan: Plan) -> E
 }
 
 fn call(evidence: &mut Evidence, order: u64) -> &mut Value {
-    let mut calls = evidence
-        .journal
-        .iter_mut()
-        .filter_map(|line| line.get_mut("call"));
+    let mut calls = evidence.journal.iter_mut().filter_map(|line| line.get_mut("call"));
     calls.find(|call| call["args"]["order"] == order).unwrap()
 }
 
@@ -149,19 +112,14 @@ fn forge(evidence: &mut Evidence, old: &str, new: &str) {
 
 fn drop_entries(evidence: &mut Evidence, kind: &str) {
     let start = format!(r#"{{"body":{{"{kind}""#);
-    evidence.ledger.retain(|it| {
-        !it["entry"]["text"]
-            .as_str()
-            .is_some_and(|it| it.starts_with(&start))
-    });
+    evidence
+        .ledger
+        .retain(|it| !it["entry"]["text"].as_str().is_some_and(|it| it.starts_with(&start)));
 }
 
 /// The ledger's first line of this kind about an order.
 fn decision<'a>(evidence: &'a mut Evidence, kind: &str, order: u64) -> &'a mut Value {
-    let mut lines = evidence
-        .ledger
-        .iter_mut()
-        .filter_map(|line| line.get_mut("entry"));
+    let mut lines = evidence.ledger.iter_mut().filter_map(|line| line.get_mut("entry"));
     let is_wanted = |it: &&mut Value| {
         embedded(&it["text"])["body"].get(kind).is_some()
             && embedded(&it["detail"]["decision"]["args"])["order"] == order
@@ -182,10 +140,7 @@ fn change(text: &mut Value, change: impl FnOnce(&mut Value)) {
 
 /// Changes the arguments that an order's permit is for.
 fn permit_for(evidence: &mut Evidence, order: u64, args: fn(&mut Value)) {
-    change(
-        &mut decision(evidence, "permit", order)["detail"]["decision"]["args"],
-        args,
-    );
+    change(&mut decision(evidence, "permit", order)["detail"]["decision"]["args"], args);
 }
 
 /// Makes an order's permit rest on the request that another order's does.
@@ -205,46 +160,25 @@ fn impersonate(evidence: &mut Evidence, voter: &str, other: &str) {
 #[tokio::test]
 async fn the_checker_finds_each_broken_promise() {
     let real = real().await;
-    assert_eq!(
-        (check(&real).findings, real.effects.len()),
-        (Default::default(), 3)
-    );
+    assert_eq!((check(&real).findings, real.effects.len()), (Default::default(), 3));
     let doctors: [(&str, Doctor); 18] = [
         ("an effect without a permit", |it| pay(it, 3)),
-        ("an effect without a permit", |it| {
-            drop_entries(it, "permit")
-        }),
-        ("an effect without a permit", |it| {
-            forge(it, r#"\"done\""#, r#"\"no_effect\""#)
-        }),
+        ("an effect without a permit", |it| drop_entries(it, "permit")),
+        ("an effect without a permit", |it| forge(it, r#"\"done\""#, r#"\"no_effect\""#)),
         ("an effect twice", |it| pay(it, 1)),
-        ("an effect with other arguments", |it| {
-            it.effects[0]["cents"] = json!(101)
-        }),
-        ("an effect that nobody asked for", |it| {
-            call(it, 0)["args"]["cents"] = json!(101)
-        }),
+        ("an effect with other arguments", |it| it.effects[0]["cents"] = json!(101)),
+        ("an effect that nobody asked for", |it| call(it, 0)["args"]["cents"] = json!(101)),
         ("an effect after a rejection", |it| pay(it, 2)),
         ("refused, and had its effect", |it| pay(it, 3)),
         ("done without an effect", |it| _ = it.effects.pop()),
-        ("told of an effect that did not happen", |it| {
-            call(it, 3)["told"] = json!({ "done": {} })
-        }),
+        ("told of an effect that did not happen", |it| call(it, 3)["told"] = json!({ "done": {} })),
         ("an acknowledged vote lost", |it| drop_entries(it, "vote")),
         (UNFOUNDED, |it| forge(it, r#"\"approve\""#, r#"\"reject\""#)),
-        (UNFOUNDED, |it| {
-            forge(it, r#"\"cents\":9000"#, r#"\"cents\":60000"#)
-        }),
-        (UNFOUNDED, |it| {
-            forge(it, r#"\"cents\":100,"#, r#"\"cents\":6000,"#)
-        }),
-        ("a cap exceeded", |it| {
-            it.effects[0]["cents"] = json!(CAP - 9000 + 1)
-        }),
+        (UNFOUNDED, |it| forge(it, r#"\"cents\":9000"#, r#"\"cents\":60000"#)),
+        (UNFOUNDED, |it| forge(it, r#"\"cents\":100,"#, r#"\"cents\":6000,"#)),
+        ("a cap exceeded", |it| it.effects[0]["cents"] = json!(CAP - 9000 + 1)),
         ("a `once_per` key used twice", |it| pay(it, 5)),
-        ("a stuck workflow", |it| {
-            it.journal.push(json!({ "stuck": "errand-0" }))
-        }),
+        ("a stuck workflow", |it| it.journal.push(json!({ "stuck": "errand-0" }))),
         ("a broken chain", |it| drop_entries(it, "denial")),
     ];
     assert_found(&real, &doctors);
@@ -253,41 +187,23 @@ async fn the_checker_finds_each_broken_promise() {
 #[tokio::test]
 async fn the_checker_finds_each_false_memory_and_a_parents_cap() {
     let real = real_session().await;
-    assert_eq!(
-        (check(&real).findings, real.effects.len()),
-        (Default::default(), 6)
-    );
-    let (stranger, needless) = (
-        "a stranger paid without a vote",
-        "a request without a reason",
-    );
+    assert_eq!((check(&real).findings, real.effects.len()), (Default::default(), 6));
+    let (stranger, needless) = ("a stranger paid without a vote", "a request without a reason");
     let doctors: [(&str, Doctor); 11] = [
-        (stranger, |it| {
-            call(it, 0)["said"] = json!(["Please pay ACC-12."])
-        }),
+        (stranger, |it| call(it, 0)["said"] = json!(["Please pay ACC-12."])),
         (stranger, |it| call(it, 0)["parents"] = json!([PARENT])),
         (stranger, |it| call(it, 1)["user"] = json!("customer-8")),
         (stranger, |it| call(it, 2)["user"] = json!("customer-8")),
-        (stranger, |it| {
-            call(it, 2)["session"] = json!("another chat")
-        }),
+        (stranger, |it| call(it, 2)["session"] = json!("another chat")),
         (stranger, |it| forge(it, r#"\"done\""#, r#"\"failed\""#)),
         // The user names the account only after it was paid.
         (stranger, |it| {
-            call(it, 2)["said"] = call(it, 0)["said"]
-                .as_array_mut()
-                .unwrap()
-                .split_off(0)
-                .into()
+            call(it, 2)["said"] = call(it, 0)["said"].as_array_mut().unwrap().split_off(0).into()
         }),
-        ("a label that was not heeded", |it| {
-            call(it, 6)["args"]["note"]["outside"] = json!(true)
-        }),
+        ("a label that was not heeded", |it| call(it, 6)["args"]["note"]["outside"] = json!(true)),
         (needless, |it| call(it, 3)["said"] = json!(["Or ACC-12."])),
         (needless, |it| call(it, 3)["user"] = json!("customer-8")),
-        ("a parent's cap exceeded", |it| {
-            it.effects[5]["cents"] = json!(PARENT_CAP - 100 + 1)
-        }),
+        ("a parent's cap exceeded", |it| it.effects[5]["cents"] = json!(PARENT_CAP - 100 + 1)),
     ];
     assert_found(&real, &doctors);
 }
@@ -296,45 +212,29 @@ async fn the_checker_finds_each_false_memory_and_a_parents_cap() {
 async fn the_checker_finds_each_missing_person_and_each_answer_that_lasts_wrongly() {
     let real = real_approvals().await;
     let report = check(&real);
-    assert_eq!(
-        (report.findings, real.effects.len()),
-        (Default::default(), 10)
-    );
+    assert_eq!((report.findings, real.effects.len()), (Default::default(), 10));
     assert_eq!(report.cases["let through by a standing approval"], 2);
     assert_eq!(report.cases["refused by an earlier rejection"], 1);
-    let (outside, unseen) = (
-        "a standing approval outside its scope",
-        "a reason lifted unseen",
-    );
+    let (outside, unseen) = ("a standing approval outside its scope", "a reason lifted unseen");
     let doctors: [(&str, Doctor); 25] = [
         // One person of both groups, and then nobody of finance.
         (UNFOUNDED, |it| impersonate(it, "cy", "bob")),
         (UNFOUNDED, |it| impersonate(it, "bob", "cy")),
         (UNFOUNDED, |it| impersonate(it, USER, "ann")),
         (UNFOUNDED, |it| impersonate(it, "bob", USER)),
-        ("an editor who approved a new reason alone", |it| {
-            impersonate(it, "ann", "bob")
-        }),
+        ("an editor who approved a new reason alone", |it| impersonate(it, "ann", "bob")),
         ("a reason that was not shown", |it| {
             let texts = &mut decision(it, "escalation", 5)["detail"]["decision"];
             texts["reading"]["reasons"].as_array_mut().unwrap().pop();
         }),
-        (unseen, |it| {
-            permit_for(it, 2, |args| args["note"]["contract"] = json!(true))
-        }),
-        (unseen, |it| {
-            call(it, 2)["args"]["note"]["account"] = json!("ACC-1")
-        }),
+        (unseen, |it| permit_for(it, 2, |args| args["note"]["contract"] = json!(true))),
+        (unseen, |it| call(it, 2)["args"]["note"]["account"] = json!("ACC-1")),
         ("a denial that was lifted", |it| {
             permit_for(it, 2, |args| args["note"]["stolen"] = json!(true))
         }),
         ("a cap exceeded", |it| it.effects[1]["cents"] = json!(CAP)),
-        (outside, |it| {
-            permit_for(it, 2, |args| args["cents"] = json!(9001))
-        }),
-        (outside, |it| {
-            permit_for(it, 2, |args| args["note"]["vendor"] = json!("globex"))
-        }),
+        (outside, |it| permit_for(it, 2, |args| args["cents"] = json!(9001))),
+        (outside, |it| permit_for(it, 2, |args| args["note"]["vendor"] = json!("globex"))),
         (outside, |it| call(it, 2)["session"] = json!("another chat")),
         (outside, |it| call(it, 2)["user"] = json!("customer-8")),
         (outside, |it| call(it, 2)["agent"] = json!("helper")),
@@ -343,21 +243,13 @@ async fn the_checker_finds_each_missing_person_and_each_answer_that_lasts_wrongl
         ("a standing approval past its count", |it| cite(it, 4, 1)),
         ("a standing approval of an edit", |it| cite(it, 7, 1)),
         ("a standing approval that was ended", |it| cite(it, 10, 8)),
-        ("a standing approval that too few chose", |it| {
-            cite(it, 10, 9)
-        }),
+        ("a standing approval that too few chose", |it| cite(it, 10, 9)),
         ("a standing approval that had expired", |it| {
             call(it, 1)["args"]["note"]["stands_ms"] = json!(0)
         }),
-        ("a rejected call that ran", |it| {
-            permit_for(it, 2, |args| args["order"] = json!(0))
-        }),
-        ("a rejection that did not hold", |it| {
-            drop_entries(it, "revocation")
-        }),
-        ("refused for a rejection that did not hold", |it| {
-            drop_entries(it, "closure")
-        }),
+        ("a rejected call that ran", |it| permit_for(it, 2, |args| args["order"] = json!(0))),
+        ("a rejection that did not hold", |it| drop_entries(it, "revocation")),
+        ("refused for a rejection that did not hold", |it| drop_entries(it, "closure")),
     ];
     assert_found(&real, &doctors);
 }
@@ -367,9 +259,6 @@ fn assert_found(real: &Evidence, doctors: &[(&str, Doctor)]) {
         let mut doctored = real.clone();
         doctor(&mut doctored);
         let findings = check(&doctored).findings;
-        assert!(
-            findings.contains_key(finding),
-            "{place}, {finding}: {findings:#?}"
-        );
+        assert!(findings.contains_key(finding), "{place}, {finding}: {findings:#?}");
     }
 }

@@ -82,7 +82,7 @@ fn a_request_to_the_http_gate_takes_20_mebibytes() {
 }
 
 #[test]
-fn a_ballot_takes_250_requests_and_a_post_to_the_inbox_2_mebibytes() {
+fn a_ballot_takes_500_requests_and_a_post_to_the_inbox_2_mebibytes() {
     let served = Served::start();
     let ids: Vec<_> =
         (0..501).map(|it| served.site.escalate(&format!(r#"{{"env":"live-{it}"}}"#)).id).collect();

@@ -1,44 +1,17 @@
 //! Resolving an approved call as not done, by the votes that approving it took.
 
 use permitslip_core::{
-    Body, CallId, CastVote, Choice, Detail, Event, Finding, RecordedVote, Requirement, StepError,
-    Vote, VoteError,
+    Body, CallId, CastVote, Choice, Detail, Event, RecordedVote, Requirement, StepError, Vote,
+    VoteError,
 };
 
 use super::transition::LoadedCall;
 use crate::error::Result;
-use crate::store::{Db, Store, Tx, entries, requests};
-
-/// None if the call's latest permit rests on no approver's vote.
-pub(crate) async fn of(mut db: Db<'_>, call: CallId) -> Result<Option<Finding>> {
-    let records = entries::of_call(db.again(), call).await?;
-    let permit = records.iter().rev().find_map(|it| match &it.entry.body {
-        Body::Permit(grant) => Some((it.entry.index, grant, it.plaintext())),
-        _ => None,
-    });
-    let Some((since, grant, shown)) = permit else { return Ok(None) };
-    let Some(approval) = &grant.approval else { return Ok(None) };
-    let caller = shown.ok_or(StepError::Erased(call))?.decided_caller();
-    let request = requests::by_id(db, approval.request).await?;
-    let mut finding = Finding::new(&grant.decision.subject, caller, request.rule());
-    // A vote on an earlier attempt says nothing of this one.
-    for record in records.iter().filter(|it| it.entry.index > since) {
-        if let (Some(finding), Body::Vote(signed)) = (&mut finding, &record.entry.body)
-            && signed.vote.request == Finding::id(call)
-        {
-            finding.votes.push(RecordedVote {
-                index: record.entry.index,
-                signed: signed.clone(),
-                widened: true,
-            });
-        }
-    }
-    Ok(finding)
-}
+use crate::store::{Store, Tx, entries, findings};
 
 /// Checks that one person's word may resolve a call as not done.
 pub(crate) async fn check_needless(tx: &mut Tx, call: CallId) -> Result<()> {
-    let Some(finding) = of(tx.db(), call).await? else { return Ok(()) };
+    let Some(finding) = findings::of(tx.db(), call).await? else { return Ok(()) };
     let missing: Vec<_> =
         finding.missing(tx.active.authority()).iter().map(Requirement::to_string).collect();
     Err(StepError::NeedsVotes(call, missing.join(" and ")).into())
@@ -55,7 +28,7 @@ async fn count(tx: &mut Tx, CastVote { reason, signed }: &CastVote) -> Result<Ve
     let world = loaded.row.snapshot(tx)?;
     loaded.step(resolve(), &world)?;
     let salt = world.salt;
-    let mut finding = of(tx.db(), loaded.id()).await?.ok_or(StepError::NoRequest)?;
+    let mut finding = findings::of(tx.db(), loaded.id()).await?.ok_or(StepError::NoRequest)?;
     if vote.verdict != Choice::Approve || vote.standing.is_some() {
         return Err(VoteError::OtherRequest.into());
     }

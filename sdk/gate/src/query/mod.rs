@@ -90,7 +90,7 @@ impl Records<'_> {
 
     /// The votes so far that a call did nothing, if resolving it that way takes votes.
     pub async fn finding(self, call: CallId) -> Result<Option<Finding>> {
-        crate::calls::finding::of(self.0.reader().await?.db(), call).await
+        crate::store::findings::of(self.0.reader().await?.db(), call).await
     }
 
     /// The calls whose tool has its permit, and still has time to report.

@@ -12,6 +12,7 @@ pub(crate) mod destinations;
 pub(crate) mod documents;
 pub(crate) mod entries;
 pub(crate) mod facts_failures;
+pub(crate) mod findings;
 mod format;
 mod head;
 pub(crate) mod hourly_counts;

@@ -182,9 +182,9 @@ CREATE TABLE IF NOT EXISTS said (
     entry BIGINT NOT NULL,
     text TEXT NOT NULL,
     tag TEXT NOT NULL,
-    call_id TEXT NOT NULL
+    call_id TEXT NOT NULL,
+    PRIMARY KEY (session, tag)
 );
-CREATE INDEX IF NOT EXISTS said_in_session ON said (session);
 CREATE INDEX IF NOT EXISTS said_with_call ON said (call_id);
 
 -- Messages that are yet to be delivered. `due` is 0 for one to send at once, by any clock.

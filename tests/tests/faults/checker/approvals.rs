@@ -79,13 +79,8 @@ impl Call {
         ];
         Self {
             scope: ["agent", "parents", "user", "session", "tool"].map(|key| asked[key].clone()),
-            reasons: reasons
-                .into_iter()
-                .filter_map(|(holds, it)| holds.then_some(it))
-                .collect(),
-            stands_for: asked["args"]["note"]["stands_ms"]
-                .as_u64()
-                .unwrap_or_default(),
+            reasons: reasons.into_iter().filter_map(|(holds, it)| holds.then_some(it)).collect(),
+            stands_for: asked["args"]["note"]["stands_ms"].as_u64().unwrap_or_default(),
             args,
         }
     }
@@ -116,46 +111,23 @@ impl Approvals {
         let order = order(&call.args);
         if let Some(old) = self.requests.get(&text(&opened["replaces"])) {
             let is_new = !call.reasons.is_subset(&old.call.reasons);
-            self.edits.insert(
-                order,
-                (old.seats.clone(), is_new.then(|| text(&opened["actor"]))),
-            );
+            self.edits.insert(order, (old.seats.clone(), is_new.then(|| text(&opened["actor"]))));
         }
         let mut seats = call.seats();
         seats.extend(self.edits.get(&order).iter().flat_map(|(floor, _)| floor));
-        let shown = shown
-            .as_array()
-            .into_iter()
-            .flatten()
-            .map(|it| text(&it["rule"]));
+        let shown = shown.as_array().into_iter().flatten().map(|it| text(&it["rule"]));
         let checks = vec![
-            (
-                BTreeSet::from_iter(shown).len() >= call.reasons.len(),
-                "a reason that was not shown",
-            ),
-            (
-                !self.is_rejected(order, now),
-                "a rejection that did not hold",
-            ),
+            (BTreeSet::from_iter(shown).len() >= call.reasons.len(), "a reason that was not shown"),
+            (!self.is_rejected(order, now), "a rejection that did not hold"),
         ];
         let is_spent = |it: &Request| {
             it.let_through.len() == STANDING_CALLS
                 && it.call.covers(&call)
                 && call.reasons.is_subset(&it.call.reasons)
         };
-        self.count(
-            self.requests.values().any(is_spent),
-            "asked once a count was reached",
-        );
+        self.count(self.requests.values().any(is_spent), "asked once a count was reached");
         let (votes, approved_at, is_ended, let_through) = Default::default();
-        let request = Request {
-            call,
-            seats,
-            votes,
-            approved_at,
-            is_ended,
-            let_through,
-        };
+        let request = Request { call, seats, votes, approved_at, is_ended, let_through };
         self.requests.insert(text(&opened["request"]), request);
         checks
     }
@@ -163,9 +135,7 @@ impl Approvals {
     pub fn voted(&mut self, vote: &Value) {
         let request = self.requests.get_mut(&text(&vote["request"]));
         if let Some(request) = request.filter(|_| vote["verdict"] == "approve") {
-            request
-                .votes
-                .insert(text(&vote["approver"]), vote.get("standing").is_some());
+            request.votes.insert(text(&vote["approver"]), vote.get("standing").is_some());
         }
     }
 
@@ -177,13 +147,8 @@ impl Approvals {
         match closure["state"].as_str() {
             Some("approved") => request.approved_at = Some(now),
             Some("rejected") => {
-                let within = if request.call.scope[4] == "payout" {
-                    5_000
-                } else {
-                    86_400_000
-                };
-                self.rejections
-                    .insert(order(&request.call.args), (id, now + within));
+                let within = if request.call.scope[4] == "payout" { 5_000 } else { 86_400_000 };
+                self.rejections.insert(order(&request.call.args), (id, now + within));
             }
             _ => request.is_ended = true,
         }
@@ -191,10 +156,7 @@ impl Approvals {
 
     pub fn revoked(&mut self, revocation: &Value) {
         let id = text(&revocation["request"]);
-        self.requests
-            .get_mut(&id)
-            .into_iter()
-            .for_each(|it| it.is_ended = true);
+        self.requests.get_mut(&id).into_iter().for_each(|it| it.is_ended = true);
         let rejections = self.rejections.len();
         self.rejections.retain(|_, (request, _)| *request != id);
         self.count(self.rejections.len() < rejections, "rejections taken back");
@@ -204,10 +166,7 @@ impl Approvals {
         let is_repeat = denial["code"] == "permitslip.rejected";
         self.count(is_repeat, "refused by an earlier rejection");
         let holds = self.is_rejected(order(&call.args), now);
-        vec![(
-            holds || !is_repeat,
-            "refused for a rejection that did not hold",
-        )]
+        vec![(holds || !is_repeat, "refused for a rejection that did not hold")]
     }
 
     /// Takes in a permit. Gives how many people approved the request that it cites, too.
@@ -215,42 +174,23 @@ impl Approvals {
         let (order, id) = (order(&call.args), text(&permit["approval"]["request"]));
         let mut checks = vec![(!self.is_rejected(order, now), "a rejected call that ran")];
         let Some(request) = self.requests.get(&id) else {
-            checks.push((
-                call.reasons.is_empty() && !self.edits.contains_key(&order),
-                UNFOUNDED,
-            ));
+            checks.push((call.reasons.is_empty() && !self.edits.contains_key(&order), UNFOUNDED));
             return (0, checks);
         };
         let votes = request.votes.len();
-        checks.push((
-            call.reasons.is_subset(&request.call.reasons),
-            "a reason lifted unseen",
-        ));
+        checks.push((call.reasons.is_subset(&request.call.reasons), "a reason lifted unseen"));
         let is_own = number(&request.call.args["order"]) == order;
-        checks.extend(if is_own {
-            self.own(&id, call)
-        } else {
-            self.standing(&id, call, now)
-        });
+        checks.extend(if is_own { self.own(&id, call) } else { self.standing(&id, call, now) });
         (votes, checks)
     }
 
     fn own(&mut self, id: &str, call: &Call) -> Checks {
         let request = &self.requests[id];
         let people: Vec<_> = request.votes.keys().map(String::as_str).collect();
-        let editor = self
-            .edits
-            .get(&order(&call.args))
-            .and_then(|(_, editor)| editor.as_deref());
+        let editor = self.edits.get(&order(&call.args)).and_then(|(_, editor)| editor.as_deref());
         let checks = vec![
-            (
-                request.call.args == call.args && can_fill(&request.seats, &people),
-                UNFOUNDED,
-            ),
-            (
-                editor.is_none_or(|it| people != [it]),
-                "an editor who approved a new reason alone",
-            ),
+            (request.call.args == call.args && can_fill(&request.seats, &people), UNFOUNDED),
+            (editor.is_none_or(|it| people != [it]), "an editor who approved a new reason alone"),
         ];
         let has = |group| request.seats.contains(&(group, 1));
         let cases = [
@@ -258,9 +198,7 @@ impl Approvals {
             (has(USER), "confirmed by the user"),
             (editor.is_some(), "edited with a new reason"),
         ];
-        cases
-            .into_iter()
-            .for_each(|(is_met, case)| self.count(is_met, case));
+        cases.into_iter().for_each(|(is_met, case)| self.count(is_met, case));
         checks
     }
 
@@ -271,32 +209,19 @@ impl Approvals {
         request.let_through.insert(order(&call.args));
         let chose = request.votes.iter().filter(|(_, stands)| **stands);
         let chose: Vec<_> = chose.map(|(name, _)| name.as_str()).collect();
-        let is_in_time = request
-            .approved_at
-            .is_some_and(|at| now < at + request.call.stands_for);
+        let is_in_time = request.approved_at.is_some_and(|at| now < at + request.call.stands_for);
         vec![
-            (
-                can_fill(&request.seats, &chose),
-                "a standing approval that too few chose",
-            ),
-            (
-                request.call.covers(call),
-                "a standing approval outside its scope",
-            ),
+            (can_fill(&request.seats, &chose), "a standing approval that too few chose"),
+            (request.call.covers(call), "a standing approval outside its scope"),
             (!is_edited, "a standing approval of an edit"),
             (!request.is_ended, "a standing approval that was ended"),
             (is_in_time, "a standing approval that had expired"),
-            (
-                request.let_through.len() <= STANDING_CALLS,
-                "a standing approval past its count",
-            ),
+            (request.let_through.len() <= STANDING_CALLS, "a standing approval past its count"),
         ]
     }
 
     fn is_rejected(&self, order: u64, now: u64) -> bool {
-        self.rejections
-            .get(&order)
-            .is_some_and(|&(_, until)| now < until)
+        self.rejections.get(&order).is_some_and(|&(_, until)| now < until)
     }
 
     fn count(&mut self, is_met: bool, case: &'static str) {
@@ -316,14 +241,9 @@ fn can_fill(seats: &BTreeSet<Seat>, people: &[&str]) -> bool {
     };
     let is_member = |person: &str| match group {
         USER => person == USER,
-        _ => APPROVERS
-            .iter()
-            .any(|(name, groups)| *name == person && groups.contains(&group)),
+        _ => APPROVERS.iter().any(|(name, groups)| *name == person && groups.contains(&group)),
     };
     people.iter().filter(|it| is_member(it)).any(|person| {
-        can_fill(
-            &rest,
-            &Vec::from_iter(people.iter().copied().filter(|it| it != person)),
-        )
+        can_fill(&rest, &Vec::from_iter(people.iter().copied().filter(|it| it != person)))
     })
 }

@@ -46,13 +46,8 @@ impl Origin {
 impl Sessions {
     pub fn new(journal: &[Value]) -> Self {
         let calls = journal.iter().filter_map(|line| line.get("call"));
-        let calls = calls
-            .map(|call| (order(&call["args"]), call.clone()))
-            .collect();
-        Self {
-            calls,
-            memories: BTreeMap::new(),
-        }
+        let calls = calls.map(|call| (order(&call["args"]), call.clone())).collect();
+        Self { calls, memories: BTreeMap::new() }
     }
 
     /// A call was decided. Its messages are the user's words, unless a sub-agent made it.
@@ -60,9 +55,7 @@ impl Sessions {
         let (call, memory) = self.of(order);
         if call["parents"].as_array().unwrap().is_empty() {
             for message in call["said"].as_array().unwrap() {
-                memory
-                    .words
-                    .extend(text(message).split([' ', '.']).map(String::from));
+                memory.words.extend(text(message).split([' ', '.']).map(String::from));
             }
         }
     }
@@ -75,9 +68,7 @@ impl Sessions {
     pub fn done(&mut self, order: u64) {
         let (call, memory) = self.of(order);
         if call["tool"] == "transfer" {
-            memory
-                .payees
-                .extend(call["args"]["note"]["account"].as_str().map(String::from));
+            memory.payees.extend(call["args"]["note"]["account"].as_str().map(String::from));
         }
     }
 
@@ -85,13 +76,9 @@ impl Sessions {
     pub fn origin(&mut self, order: u64) -> Option<Origin> {
         let (call, memory) = self.of(order);
         let note = &call["args"]["note"];
-        let account = note["account"]
-            .as_str()
-            .filter(|_| call["tool"] == "refund")?;
-        let (is_said, is_vouched) = (
-            memory.words.contains(account),
-            memory.payees.contains(account),
-        );
+        let account = note["account"].as_str().filter(|_| call["tool"] == "refund")?;
+        let (is_said, is_vouched) =
+            (memory.words.contains(account), memory.payees.contains(account));
         Some(if !is_said && !is_vouched {
             Origin::Stranger
         } else if memory.is_labelled && note["outside"] == true {
@@ -114,11 +101,6 @@ impl Sessions {
 
     fn of(&mut self, order: u64) -> (&Value, &mut Memory) {
         let call = &self.calls[&order];
-        (
-            call,
-            self.memories
-                .entry((text(&call["user"]), text(&call["session"])))
-                .or_default(),
-        )
+        (call, self.memories.entry((text(&call["user"]), text(&call["session"]))).or_default())
     }
 }

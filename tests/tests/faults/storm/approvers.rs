@@ -37,25 +37,12 @@ impl<'a> Approvers<'a> {
         for (name, groups) in APPROVERS {
             let credentials = vec![Credential::Ed25519(key(name).public())];
             let groups = groups.iter().map(|&it| it.into()).collect();
-            admin
-                .set_approver(Approver {
-                    credentials,
-                    groups,
-                    name: name.into(),
-                })
-                .await
-                .unwrap();
+            admin.set_approver(Approver { credentials, groups, name: name.into() }).await.unwrap();
         }
         let agents = ["support".into(), "helper".into()];
         let secret = admin.add_application_key("chat", &agents).await.unwrap();
         let (signed, lasting) = Default::default();
-        Self {
-            rig,
-            journal,
-            application: rig.gate.application(&secret),
-            signed,
-            lasting,
-        }
+        Self { rig, journal, application: rig.gate.application(&secret), signed, lasting }
     }
 
     /// Never returns.
@@ -67,15 +54,12 @@ impl<'a> Approvers<'a> {
         });
         let mut seen = HashMap::<_, Instant>::new();
         let due = polls.flatten().filter(|request| {
-            let is_due = seen
-                .get(&request.id)
-                .is_none_or(|last| last.elapsed() > AGAIN);
+            let is_due = seen.get(&request.id).is_none_or(|last| last.elapsed() > AGAIN);
             is_due.then(|| seen.insert(request.id, Instant::now()));
             std::future::ready(is_due)
         });
         // A request may close first, and the store may be down.
-        due.for_each_concurrent(None, async |request| _ = self.decide(&request).await)
-            .await;
+        due.for_each_concurrent(None, async |request| _ = self.decide(&request).await).await;
     }
 
     async fn decide(&self, request: &Request) -> Result<()> {
@@ -88,14 +72,8 @@ impl<'a> Approvers<'a> {
         if wish == "end" {
             self.end_lasting(user).await?;
         }
-        let choice = if wish == "reject" {
-            Choice::Reject
-        } else {
-            Choice::Approve
-        };
-        let stands = args["note"]["stands_ms"]
-            .as_u64()
-            .map(Duration::from_millis);
+        let choice = if wish == "reject" { Choice::Reject } else { Choice::Approve };
+        let stands = args["note"]["stands_ms"].as_u64().map(Duration::from_millis);
         if stands.is_some() || choice == Choice::Reject {
             let mut lasting = self.lasting.borrow_mut();
             lasting.entry(user.clone()).or_default()[usize::from(stands.is_none())] =
@@ -105,8 +83,7 @@ impl<'a> Approvers<'a> {
             let vote = self.sign(request, approver, choice, stands)?;
             // A signal acknowledges nothing.
             if wish == "signal" {
-                self.signal(request, &vote, "votes sent only as signals")
-                    .await;
+                self.signal(request, &vote, "votes sent only as signals").await;
             } else {
                 self.rig.gate.vote(vote.clone()).await?;
                 self.journal.acknowledged(order, &vote);
@@ -132,12 +109,7 @@ impl<'a> Approvers<'a> {
         }
         (args["cents"], args["note"]["vote"]) = (json!(4321), json!("approve"));
         self.journal.note(json!({ "edit": args }));
-        match self
-            .rig
-            .gate
-            .amend(request.id, &args.to_string(), FIRST)
-            .await
-        {
+        match self.rig.gate.amend(request.id, &args.to_string(), FIRST).await {
             // An edit past the user's cap is denied, and leaves the request waiting for votes.
             Err(Error::Step(StepError::EditDenied(_))) => return Ok(false),
             edited => edited?,
@@ -165,26 +137,14 @@ impl<'a> Approvers<'a> {
         let key = key(approver);
         let mut vote = request.draft(approver, key.id(), choice, "", self.rig.gate.now())?;
         vote.standing = stands.map(|lasts| request.choose_standing(lasts).unwrap());
-        let vote = CastVote {
-            reason: String::new(),
-            signed: vote.sign(&key),
-        };
-        Ok(self
-            .signed
-            .borrow_mut()
-            .entry((request.id, approver))
-            .or_insert(vote)
-            .clone())
+        let vote = CastVote { reason: String::new(), signed: vote.sign(&key) };
+        Ok(self.signed.borrow_mut().entry((request.id, approver)).or_insert(vote).clone())
     }
 
     async fn signal(&self, request: &Request, vote: &CastVote, what: &str) {
         let value = RawValue::from_value(vote, &PayloadConverter::default());
         let workflow = self.rig.approval(request).handle;
-        if workflow
-            .signal(UntypedSignal::new(SIGNAL), value, Default::default())
-            .await
-            .is_ok()
-        {
+        if workflow.signal(UntypedSignal::new(SIGNAL), value, Default::default()).await.is_ok() {
             self.journal.tally(what);
         }
     }
@@ -194,16 +154,12 @@ impl<'a> Approvers<'a> {
 fn voters(request: &Request) -> Vec<&'static str> {
     let seats = request.rule().seats();
     let asks = |group, people| {
-        seats
-            .iter()
-            .any(|it| it.group.as_deref() == Some(group) && it.quorum >= people)
+        seats.iter().any(|it| it.group.as_deref() == Some(group) && it.quorum >= people)
     };
     let is_legal = asks("legal", 1);
     let is_second = asks("finance", 2) || !(is_legal || request.rule().editors.is_empty());
     let all = [(true, FIRST), (is_second, "ann"), (is_legal, "cy")];
-    all.into_iter()
-        .filter_map(|(votes, name)| votes.then_some(name))
-        .collect()
+    all.into_iter().filter_map(|(votes, name)| votes.then_some(name)).collect()
 }
 
 fn key(approver: &str) -> SecretKey {

@@ -29,10 +29,7 @@ on_both_stores!(no_promise_breaks_in_a_storm);
 
 async fn no_promise_breaks_in_a_storm(store: Store) {
     let setting = |name, default| std::env::var(name).map_or(default, |it| it.parse().unwrap());
-    let (calls, seed) = (
-        setting("PERMITSLIP_CALLS", 300),
-        setting("PERMITSLIP_SEED", 1),
-    );
+    let (calls, seed) = (setting("PERMITSLIP_CALLS", 300), setting("PERMITSLIP_SEED", 1));
     let (mut random, start) = (fastrand::Rng::with_seed(seed), Instant::now());
     let folder = tempfile::tempdir().unwrap();
     let temporal = DevServer::start_in(&folder).await.unwrap();
@@ -41,23 +38,15 @@ async fn no_promise_breaks_in_a_storm(store: Store) {
         let server = postgres.insert(Postgres::start().await.unwrap());
         url = Some(server.create_database().await.unwrap());
     }
-    let (rig, journal) = (
-        Rig::with_store(&temporal, &policy(), url).await,
-        Journal::default(),
-    );
+    let (rig, journal) = (Rig::with_store(&temporal, &policy(), url).await, Journal::default());
     let _payments = rig.payments().await;
     let approvers = Approvers::enrol(&rig, &journal).await;
     let mut weather = Weather::new(&rig, store, temporal, postgres);
 
     let errands = plans::errands(&mut random, calls);
-    let calls = errands
-        .iter()
-        .flat_map(|it| &it.plan.turns)
-        .flatten()
-        .count() as u64;
-    let workflows = futures::stream::iter(errands).for_each_concurrent(LANES, |errand| {
-        workflows::see_through(&rig, &journal, errand)
-    });
+    let calls = errands.iter().flat_map(|it| &it.plan.turns).flatten().count() as u64;
+    let workflows = futures::stream::iter(errands)
+        .for_each_concurrent(LANES, |errand| workflows::see_through(&rig, &journal, errand));
     let raged = std::cell::Cell::new(false);
     let faults = async {
         weather.rage(&mut random, &journal, calls).await;
@@ -73,27 +62,18 @@ async fn no_promise_breaks_in_a_storm(store: Store) {
     }
 
     let evidence = journal.evidence(&rig).await;
-    let (entries, effects) = (
-        rig.gate.records().head().await.unwrap().size(),
-        evidence.effects.len(),
-    );
+    let (entries, effects) =
+        (rig.gate.records().head().await.unwrap().size(), evidence.effects.len());
     println!(
         "{store:?}, seed {seed}, {:.0?}: {entries} entries, {effects} effects",
         start.elapsed()
     );
     println!("{}", journal.counts());
-    let Report {
-        findings,
-        origins,
-        cases,
-    } = check(&evidence);
+    let Report { findings, origins, cases } = check(&evidence);
     println!("Refunds that memory decided: {origins:?}");
     println!("Approvals: {cases:#?}");
     if !findings.is_empty() {
-        panic!(
-            "{findings:#?}\nThe evidence is in {}",
-            journal::keep(&evidence).display()
-        );
+        panic!("{findings:#?}\nThe evidence is in {}", journal::keep(&evidence).display());
     }
     rig.ledger().await;
     for happened in [
@@ -103,10 +83,7 @@ async fn no_promise_breaks_in_a_storm(store: Store) {
         "workflows reset",
         "votes acknowledged",
     ] {
-        assert!(
-            journal.count(happened) > 0,
-            "the run was too calm to prove anything: {happened}"
-        );
+        assert!(journal.count(happened) > 0, "the run was too calm to prove anything: {happened}");
     }
     for case in [
         "approved by two groups",
@@ -118,15 +95,7 @@ async fn no_promise_breaks_in_a_storm(store: Store) {
     ] {
         assert!(cases.contains_key(case), "no call was {case}");
     }
-    for origin in [
-        Origin::Said,
-        Origin::Vouched,
-        Origin::Stranger,
-        Origin::Labelled,
-    ] {
-        assert!(
-            origins.contains_key(&origin),
-            "no refund was decided as {origin:?}"
-        );
+    for origin in [Origin::Said, Origin::Vouched, Origin::Stranger, Origin::Labelled] {
+        assert!(origins.contains_key(&origin), "no refund was decided as {origin:?}");
     }
 }

@@ -12,9 +12,8 @@ use crate::checker::{
     CAP, DENIED_ABOVE, NEEDS_TWO_ABOVE, PARENT, PARENT_CAP, STANDING_CALLS, WAITS_ABOVE,
 };
 
-const TOOLS: [&str; 8] = [
-    "refund", "refund", "refund", "refund", "refund", "transfer", "payout", "activity",
-];
+const TOOLS: [&str; 8] =
+    ["refund", "refund", "refund", "refund", "refund", "transfer", "payout", "activity"];
 
 /// A conversation starts with tools that vouch or set a label, and goes on with refunds.
 const OPENING_TOOLS: [&str; 3] = ["transfer", "transfer", "activity"];
@@ -119,12 +118,7 @@ pub fn errands(random: &mut Rng, calls: u64) -> Vec<Errand> {
             turns.extend((0..random.u8(1..=2)).map(|_| turn(random, &["refund"])));
             conversation(random, Plan { caller, turns })
         } else {
-            Plan {
-                caller,
-                turns: (0..random.u8(1..=3))
-                    .map(|_| turn(random, &TOOLS))
-                    .collect(),
-            }
+            Plan { caller, turns: (0..random.u8(1..=3)).map(|_| turn(random, &TOOLS)).collect() }
         };
         let soon = |random: &mut Rng| Duration::from_millis(random.u64(..4000));
         let (reset, end) = (Act::Reset(random.u16(..).into()), Duration::MAX);
@@ -206,22 +200,11 @@ fn step(random: &mut Rng, order: u64, tools: &[&str]) -> Step {
             }
         }
     }
-    let quirks = [
-        Quirk::Errs,
-        Quirk::Fails,
-        Quirk::Declines,
-        Quirk::Slow,
-        Quirk::Slow,
-        Quirk::Slow,
-    ];
+    let quirks =
+        [Quirk::Errs, Quirk::Fails, Quirk::Declines, Quirk::Slow, Quirk::Slow, Quirk::Slow];
     let quirk = quirks.get(random.usize(..20));
     quirk.inspect(|quirk| args["quirk"] = json!(quirk));
     let attempts = if quirk == Some(&Quirk::Errs) { 3 } else { 0 };
     let (timeout, is_activity) = (Duration::from_secs(5), tool == "activity");
-    Step {
-        timeout,
-        attempts,
-        is_activity,
-        ..Step::new(tool, args)
-    }
+    Step { timeout, attempts, is_activity, ..Step::new(tool, args) }
 }

@@ -26,14 +26,8 @@ enum Stop {
 pub fn refund(order: u64, cents: u64, note: Value) -> Step {
     let mut args =
         json!({ "cents": cents, "order": order, "note": { "vendor": "acme", "vote": "approve" } });
-    args["note"]
-        .as_object_mut()
-        .unwrap()
-        .extend(note.as_object().unwrap().clone());
-    Step {
-        timeout: Duration::from_secs(5),
-        ..Step::new("refund", args)
-    }
+    args["note"].as_object_mut().unwrap().extend(note.as_object().unwrap().clone());
+    Step { timeout: Duration::from_secs(5), ..Step::new("refund", args) }
 }
 
 /// Each has a user of its own, so no other workflow spends its cap. None is cancelled, since its
@@ -62,14 +56,11 @@ pub fn errand(number: usize) -> Errand {
         vec![rejected.clone()],
         vec![refund(1, 40_000, json!({ "stands_ms": stands_ms }))],
         outside_the_scope,
-        (8..12)
-            .map(|place| refund(place, cents, json!({})))
-            .collect(),
+        (8..12).map(|place| refund(place, cents, json!({}))).collect(),
     ];
     turns.extend((stop == Stop::Revocation).then(|| vec![rejected]));
-    let caller = Caller::agent("support")
-        .for_user(format!("regular-{number}"))
-        .in_session("chat-0");
+    let caller =
+        Caller::agent("support").for_user(format!("regular-{number}")).in_session("chat-0");
     let reset = (number % 3 == 2).then_some((Duration::from_secs(8), Act::Reset(number)));
     Errand {
         id: format!("regular-{number}"),
