@@ -21,7 +21,7 @@ async fn a_batch_is_one_entry_with_totals_and_its_unusual_rows_first_and_is_deci
         let args = json!({ "cents": cents * 100, "currency": "USD", "fee": 0.1, "vendor": vendor });
         requests.push(office.payment("payout", args).await);
     }
-    let apart = office.payment("chat", json!({ "cents": 900_00, "vendor": "mill" })).await;
+    let apart = office.payment("chat", json!({ "cents": 90_000, "vendor": "mill" })).await;
     let lead = office.approver(&browser, "lead", "finance").await;
     assert_eq!(lead.reads(".rows b").await, ["7 calls of pay", "Pay $900.00 to \"mill\""]);
     lead.sees("8 requests").await;
@@ -70,7 +70,7 @@ async fn one_signature_approves_500_calls_and_names_the_one_that_it_missed() {
     let office = Office::new(&payments("")).await;
     let mut requests = Vec::new();
     for number in 0..501 {
-        let args = json!({ "cents": 100_00, "vendor": format!("vendor {number}") });
+        let args = json!({ "cents": 10_000, "vendor": format!("vendor {number}") });
         requests.push(office.payment("payout", args).await);
     }
     let lead = office.approver(&browser, "lead", "finance").await;

@@ -120,12 +120,12 @@ async fn only_editable_arguments_have_inputs_and_a_new_reason_takes_a_second_per
     let policy = payments(
         "editable = ['cents']
         [[tools.pay.rules]]
-        condition = 'cents >= 1000_00'
+        condition = 'cents >= 100_000'
         effect = 'escalate'
         message = 'It is $1,000 or more.'",
     );
     let office = Office::new(&policy).await;
-    let args = json!({ "account": "DE89", "cents": 200_00, "vendor": "mill" });
+    let args = json!({ "account": "DE89", "cents": 20_000, "vendor": "mill" });
     let request = office.payment("chat", args).await;
     let lead = office.approver(&browser, "lead", "finance").await;
     lead.opens(&format!("{}/edit", page_of(&request))).await;

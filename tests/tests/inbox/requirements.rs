@@ -17,13 +17,13 @@ async fn every_reason_and_requirement_is_listed_with_what_is_missing() {
         message = 'It signs a contract.'
         approval.group = 'legal'
         [[tools.pay.rules]]
-        condition = 'cents >= 1000_00'
+        condition = 'cents >= 100_000'
         effect = 'escalate'
         message = 'It is $1,000 or more.'
         approval.by = 'user'",
     );
     let office = Office::new(&policy).await;
-    let args = json!({ "cents": 5000_00, "contract": true, "vendor": "mill" });
+    let args = json!({ "cents": 500_000, "contract": true, "vendor": "mill" });
     let request = office.payment("chat", args).await;
     let lead = office.approver(&browser, "lead", "finance").await;
     lead.sees("0 of 3 approvals").await;
