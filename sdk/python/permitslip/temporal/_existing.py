@@ -9,10 +9,7 @@ from temporalio.api.common.v1 import Payload
 from temporalio.common import RawValue, RetryPolicy
 from temporalio.exceptions import ActivityError, ApplicationError, FailureError, TimeoutType
 from temporalio.worker import (
-    Interceptor,
     StartActivityInput,
-    WorkflowInboundInterceptor,
-    WorkflowInterceptorClassInput,
     WorkflowOutboundInterceptor,
 )
 
@@ -23,21 +20,9 @@ from ._protocol import HEADER, RETRY, duration, length_of, raw, raw_text
 _pass = ContextVar[Payload | None]("permitslip.pass", default=None)
 
 
-class AttachPermit(Interceptor):
+class AttachPermit(WorkflowOutboundInterceptor):
     """Puts the permit in the header of the activity that is being scheduled."""
 
-    def workflow_interceptor_class(
-        self, input: WorkflowInterceptorClassInput
-    ) -> type[WorkflowInboundInterceptor]:
-        return _Inbound
-
-
-class _Inbound(WorkflowInboundInterceptor):
-    def init(self, outbound: WorkflowOutboundInterceptor) -> None:
-        super().init(_Outbound(outbound))
-
-
-class _Outbound(WorkflowOutboundInterceptor):
     def start_activity(self, input: StartActivityInput) -> workflow.ActivityHandle[Any]:
         if (header := _pass.get()) is not None:
             input.headers = {**input.headers, HEADER: header}

@@ -26,9 +26,8 @@ from .._gate import Gate
 from .._tool import Gated
 from ._activities import Activities
 from ._activity import ActivityTool, Shape
-from ._existing import AttachPermit
+from ._interceptor import AddHeaders
 from ._protocol import DISPATCH, SIGNAL, raw_text
-from ._sessions import PassSession
 from ._workflows import Approval, LateReport
 
 _THREADS = 1000
@@ -42,7 +41,7 @@ class Calls(SimplePlugin):
     def __init__(self) -> None:
         super().__init__(
             "permitslip",
-            interceptors=[AttachPermit(), PassSession()],
+            interceptors=[AddHeaders()],
             workflows=[Approval, LateReport],
             workflow_runner=_pass_through,  # type: ignore[arg-type]
         )

@@ -9,10 +9,7 @@ from temporalio import workflow
 from temporalio.api.common.v1 import Payload
 from temporalio.worker import (
     ContinueAsNewInput,
-    Interceptor,
     StartChildWorkflowInput,
-    WorkflowInboundInterceptor,
-    WorkflowInterceptorClassInput,
     WorkflowOutboundInterceptor,
 )
 
@@ -28,21 +25,9 @@ def default_session() -> str:
     return info.root.run_id if info.root else info.first_execution_run_id
 
 
-class PassSession(Interceptor):
+class PassSession(WorkflowOutboundInterceptor):
     """Puts the session in the header of each child workflow, and of the workflow's next run."""
 
-    def workflow_interceptor_class(
-        self, input: WorkflowInterceptorClassInput
-    ) -> type[WorkflowInboundInterceptor]:
-        return _Inbound
-
-
-class _Inbound(WorkflowInboundInterceptor):
-    def init(self, outbound: WorkflowOutboundInterceptor) -> None:
-        super().init(_Outbound(outbound))
-
-
-class _Outbound(WorkflowOutboundInterceptor):
     async def start_child_workflow(
         self, input: StartChildWorkflowInput
     ) -> workflow.ChildWorkflowHandle[Any, Any]:
