@@ -60,10 +60,13 @@ class Driver(Door):
         super().__init__(stage)
         self.meddler = Meddler()
         self.queue = Queue(**self.client_options())
+        self.gate = Gate(stage.policy)
+        # Opening applies the policy file. Left to the worker, that could undo a test's revision.
+        self.gate.public_keys()
         self.start_worker()
 
     def start_worker(self) -> None:
-        options = self.worker_options(Gate(self.stage.policy))
+        options = self.worker_options(self.gate)
         self.queue.worker(interceptors=[self.meddler], **options)
 
     def client_options(self) -> dict[str, Any]:
